@@ -1,0 +1,81 @@
+//! The command line. Results go to standard output; logs and progress go to standard error.
+
+mod accept;
+mod catalog;
+mod demo;
+mod init;
+mod output;
+mod plan;
+mod progress;
+mod reset;
+mod run;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+
+/// Keeps databases in sync, with WebAssembly row transforms.
+#[derive(Parser)]
+#[command(
+    name = "rowferry",
+    version,
+    after_help = "Exit status: 0 done, 1 failed while running, 2 bad usage or pipeline.\nStart with `rowferry demo`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more; twice to log each statement that changes the target
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Log only warnings and errors, and show no progress
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy a sample SQLite shop through a guest, and show rows before and after
+    Demo(demo::Args),
+    /// Write a commented pipeline file from the source's catalog
+    Init(init::Args),
+    /// List databases and tables, or show one table
+    Catalog(catalog::Args),
+    /// Show what a run would do, changing nothing
+    Plan(plan::Args),
+    /// Sync up to now, and exit
+    Run(run::Args),
+    /// Show each table's position, rows and lag
+    Status(status::Args),
+    /// Show and approve what a pipeline holds back
+    Accept(accept::Args),
+    /// Forget a pipeline's progress, deleting no rows
+    Reset(reset::Args),
+}
+
+/// Whether everything that was asked for was done. What was not has been reported.
+type Outcome = Result<bool>;
+
+pub async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    progress::start_logging(cli.verbose, cli.quiet);
+    let outcome = match cli.command {
+        Command::Demo(args) => demo::main(args).await,
+        Command::Init(args) => init::main(args).await,
+        Command::Catalog(args) => catalog::main(args).await,
+        Command::Plan(args) => plan::main(args).await,
+        Command::Run(args) => run::main(args).await,
+        Command::Status(args) => status::main(args).await,
+        Command::Accept(args) => accept::main(args).await,
+        Command::Reset(args) => reset::main(args).await,
+    };
+    match outcome {
+        Ok(succeeded) => ExitCode::from(u8::from(!succeeded)),
+        Err(error) => {
+            output::complain("error", &error);
+            ExitCode::from(error.exit_status())
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Progress: bars on a terminal, and log lines elsewhere.
+
+use std::io::{IsTerminal, Write};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use super::output::count;
+use crate::engine::{Meter, Phase};
+use crate::plan::Plan;
+
+const REFRESH: Duration = Duration::from_millis(100);
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Keeps log lines clear of the bars.
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        BARS.suspend(|| std::io::stderr().write(line))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stderr().flush()
+    }
+}
+
+pub fn start_logging(verbose: u8, quiet: bool) {
+    let level = [LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
+        [usize::from(!quiet) + usize::from(verbose.min(2))];
+    // The drivers' own logs could hold rows, so only ROWFERRY_LOG turns them on.
+    let filter = std::env::var("ROWFERRY_LOG").unwrap_or_else(|_| format!("rowferry={level}"));
+    let colours = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_target(false)
+        .with_ansi(colours)
+        .with_writer(|| AboveBars)
+        .init();
+    if quiet {
+        BARS.set_draw_target(ProgressDrawTarget::hidden());
+    }
+}
+
+struct Watched {
+    label: String,
+    meter: Arc<Meter>,
+    estimate: u64,
+    phase: Phase,
+    bar: Option<ProgressBar>,
+    logged: Instant,
+}
+
+/// Shows a run's meters until it is dropped.
+pub struct Display {
+    tables: Vec<Watched>,
+    total: Option<ProgressBar>,
+}
+
+fn bar(label: &str) -> ProgressBar {
+    let template = "{prefix:24!} {bar:24.cyan/dim} {human_pos:>13} rows {rate:>12}  {msg}";
+    let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let _ = write!(out, "{}/s", count(state.per_sec() as u64));
+    };
+    let style = ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .with_key("rate", rate)
+        .progress_chars("━━─");
+    BARS.insert(0, ProgressBar::new(1).with_style(style).with_prefix(label.escape_debug().to_string()))
+}
+
+/// The length is an estimate, so it gives way to the rows that have come.
+fn draw(bar: &ProgressBar, rows: u64, left: u64, note: Option<&str>) {
+    bar.set_length(rows + left);
+    bar.set_position(rows);
+    bar.set_message(note.map_or_else(|| format!("{:#} left", indicatif::HumanDuration(bar.eta())), str::to_owned));
+}
+
+impl Display {
+    pub fn new(plan: &Plan, meters: &[Arc<Meter>]) -> Self {
+        let watched = |(route, meter): (&crate::plan::Route, &Arc<Meter>)| Watched {
+            label: route.label.clone(),
+            meter: meter.clone(),
+            estimate: route.shards.iter().map(|shard| shard.estimated_rows).sum(),
+            phase: Phase::Waiting,
+            bar: None,
+            logged: Instant::now(),
+        };
+        let total = (!BARS.is_hidden() && meters.len() > 1).then(|| bar("all tables"));
+        Self { tables: plan.routes.iter().zip(meters).map(watched).collect(), total }
+    }
+
+    /// Keeps the display fresh while `work` runs.
+    pub async fn during<T>(mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let finished = tokio::time::timeout(REFRESH, &mut work).await;
+            self.refresh();
+            if let Ok(outcome) = finished {
+                return outcome;
+            }
+        }
+    }
+
+    fn refresh(&mut self) {
+        let (mut all_rows, mut all_left) = (0, 0);
+        for watched in &mut self.tables {
+            let (table, phase, rows) = (&watched.label, watched.meter.phase(), watched.meter.rows());
+            let is_reading = matches!(phase, Phase::Waiting | Phase::Copying);
+            let left = if is_reading { watched.estimate.saturating_sub(rows + watched.meter.resumed()) } else { 0 };
+            (all_rows, all_left) = (all_rows + rows, all_left + left);
+            let changed = std::mem::replace(&mut watched.phase, phase) != phase;
+            match phase {
+                Phase::Copying | Phase::Finishing if !BARS.is_hidden() => {
+                    draw(
+                        watched.bar.get_or_insert_with(|| bar(table)),
+                        rows,
+                        left,
+                        (!is_reading).then_some("finishing"),
+                    );
+                }
+                Phase::Copying if changed => watched.logged = Instant::now(),
+                Phase::Copying if watched.logged.elapsed() >= LOG_EVERY => {
+                    watched.logged = Instant::now();
+                    tracing::info!(table, rows, estimated_left = left, "copying");
+                }
+                Phase::Done if changed && BARS.is_hidden() => tracing::info!(table, rows, "copied"),
+                _ => watched.bar.take().into_iter().for_each(|bar| bar.finish_and_clear()),
+            }
+        }
+        self.total.iter().for_each(|total| draw(total, all_rows, all_left, None));
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.tables
+            .iter()
+            .filter_map(|watched| watched.bar.as_ref())
+            .chain(&self.total)
+            .for_each(ProgressBar::finish_and_clear);
+    }
+}

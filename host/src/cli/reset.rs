@@ -1,0 +1,32 @@
+//! `rowferry reset`
+
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::output::{self, counted, say};
+use crate::config::Pipeline;
+use crate::{connector, engine};
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    /// Only this table, by its source or target name; may be repeated
+    #[arg(long = "table", value_name = "T")]
+    tables: Vec<String>,
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn main(args: Args) -> Outcome {
+    let pipeline = Pipeline::load(&args.file)?;
+    let target = connector::open_target(&pipeline.target, 1).await?;
+    let tables = engine::reset(&*target, &pipeline.name, &args.tables).await;
+    target.close().await;
+    match tables? {
+        tables if args.json => output::json(&serde_json::json!({"pipeline": pipeline.name, "reset": tables})),
+        tables => {
+            say(format_args!("forgot the progress of {}; no row was deleted", counted(tables.len() as u64, "table")))
+        }
+    }
+    Ok(true)
+}

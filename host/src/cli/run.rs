@@ -1,0 +1,144 @@
+//! `rowferry run`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::output::{self, complain, count, counted, say};
+use super::{Outcome, progress};
+use crate::config::Pipeline;
+use crate::engine::{self, Report, TableReport};
+use crate::error::Result;
+use crate::plan::{Ends, Plan, Scope};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Pipeline files, run one after another
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Only this table, by its source or target name; may be repeated
+    #[arg(long = "table", value_name = "T")]
+    tables: Vec<String>,
+    /// Print one JSON object for each pipeline
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn main(args: Args) -> Outcome {
+    // A mistake in any file is found before the first one changes anything.
+    let pipelines: Vec<_> = args.files.iter().map(|file| Pipeline::load(file)).collect::<Result<_>>()?;
+    let scope = Scope { tables: args.tables, accepting: false };
+    let mut outcome = Ok(true);
+    for pipeline in &pipelines {
+        let latest = run(pipeline, &scope, args.json).await;
+        // Only the last error is returned, so an earlier one is shown now.
+        outcome = match (outcome, latest) {
+            (Err(earlier), Err(latest)) => {
+                complain("error", earlier);
+                Err(latest)
+            }
+            (outcome, latest) => outcome.and_then(|earlier| Ok(latest? && earlier)),
+        };
+    }
+    outcome
+}
+
+pub async fn run(pipeline: &Pipeline, scope: &Scope, json: bool) -> Outcome {
+    let ends = Ends::open(pipeline).await?;
+    let report = async {
+        let plan = Arc::new(Plan::build(pipeline, &ends, scope).await?);
+        for route in &plan.routes {
+            route.notes.iter().for_each(|note| tracing::warn!(table = route.label, "{note}"));
+        }
+        let meters: Vec<_> = plan.routes.iter().map(|_| Arc::default()).collect();
+        progress::Display::new(&plan, &meters).during(engine::run(&plan, &meters)).await
+    };
+    let report = report.await;
+    ends.close().await;
+    let report = report?;
+    if json {
+        output::json(&report)
+    } else {
+        summarise(&report)
+    }
+    explain(pipeline, &report);
+    Ok(report.succeeded())
+}
+
+fn summarise(report: &Report) {
+    type Figure = fn(&TableReport) -> u64;
+    // A column of zeros says nothing, so only `read` and `inserted` are always there.
+    let figures: [(&str, Figure); 7] = [
+        (">read", |table| table.rows.read),
+        (">filtered", |table| table.rows.filtered),
+        (">fanned out", |table| table.rows.added),
+        (">inserted", |table| table.inserted),
+        (">updated", |table| table.updated),
+        (">unchanged", |table| table.unchanged),
+        (">deleted", |table| table.deleted),
+    ];
+    let total = |figure: Figure| report.tables.iter().map(figure).sum::<u64>();
+    let shown: Vec<_> = figures
+        .into_iter()
+        .filter(|(name, figure)| [">read", ">inserted"].contains(name) || total(*figure) > 0)
+        .collect();
+    let headings: Vec<_> =
+        ["table", "write"].into_iter().chain(shown.iter().map(|(name, _)| *name)).chain([">time", ""]).collect();
+    let row = |table: &TableReport| {
+        let remark = match (&table.error, table.resumed) {
+            (Some(_), _) => "stopped".to_owned(),
+            (None, 0) => String::new(),
+            (None, resumed) => format!("resumed after {}", counted(resumed, "row")),
+        };
+        let names = [table.table.clone(), table.write.map(|write| write.to_string()).unwrap_or_default()];
+        names
+            .into_iter()
+            .chain(shown.iter().map(|(_, figure)| count(figure(table))))
+            .chain([format!("{:.2}s", table.seconds), remark])
+            .collect()
+    };
+    output::grid(0, &headings, report.tables.iter().map(row));
+    let stopped = report.tables.iter().filter(|table| table.error.is_some()).count();
+    let rows = total(|table| table.rows.read - table.resumed);
+    say(format_args!(
+        "{}: {} from {} in {:.2}s ({} rows/s){}",
+        report.pipeline,
+        counted(rows, "row"),
+        counted((report.tables.len() - stopped) as u64, "table"),
+        report.seconds,
+        count((rows as f64 / report.seconds.max(0.001)) as u64),
+        if stopped > 0 { format!("; {stopped} stopped") } else { String::new() },
+    ));
+}
+
+fn explain(pipeline: &Pipeline, report: &Report) {
+    for table in &report.tables {
+        table.warnings.iter().for_each(|warning| complain("warning", format_args!("{}: {warning}", table.table)));
+    }
+    report.warnings.iter().for_each(|warning| complain("warning", warning));
+    if report.tables.iter().any(|table| table.resumed > 0 && table.error.is_none()) {
+        complain("note", "resumed tables hold rows from two snapshots; the next run brings them to one");
+    }
+    let is_error =
+        |what: &&String| report.tables.iter().flat_map(|table| &table.error).any(|error| error.message() == *what);
+    let waiting: Vec<_> = report.waiting.iter().filter(|what| !is_error(what)).collect();
+    waiting.iter().for_each(|what| complain("held back", what));
+    if !waiting.is_empty() {
+        complain(
+            "  help",
+            format_args!(
+                "hide what must stay private, then run `rowferry accept {}`",
+                pipeline.origin.path().display()
+            ),
+        );
+    }
+    for table in &report.tables {
+        let named = |error: &crate::error::Error| {
+            if error.message().contains(&format!("table {}", table.table)) {
+                error.clone()
+            } else {
+                error.clone().about(format_args!("table {}", table.table))
+            }
+        };
+        table.error.iter().for_each(|error| complain("error", named(error)));
+    }
+}

@@ -1,0 +1,81 @@
+//! The pipeline file: its keys, its secrets, and errors that point at a line.
+
+mod endpoint;
+mod keys;
+mod origin;
+mod scalars;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+pub use endpoint::{Endpoint, ServerUrl};
+pub use keys::*;
+pub use origin::{KeyPath, Origin};
+pub use scalars::{List, Text};
+
+use crate::error::{Error, Result};
+
+/// A pipeline file, read and checked as far as that needs no database.
+#[derive(Debug)]
+pub struct Pipeline {
+    pub name: String,
+    pub source: Endpoint,
+    pub target: Endpoint,
+    pub limits: Limits,
+    pub type_mapper: Option<WasmGuest>,
+    pub defaults: TableKeys,
+    /// Without a `tables` key, one entry for every table.
+    pub tables: Vec<TableKeys>,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    pub origin: Origin,
+}
+
+impl Pipeline {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::from_origin(Origin::read(path)?)
+    }
+
+    pub fn from_origin(origin: Origin) -> Result<Self> {
+        let file: PipelineFile = origin.parse()?;
+        let at = |key: &str| origin.locator(KeyPath::top(key));
+        let folder = origin.path().parent().unwrap_or(Path::new("")).to_owned();
+        let stem = || origin.path().file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = file.name.map_or_else(stem, String::from);
+        if name.is_empty() || name.chars().count() > MAX_NAME_CHARS {
+            return Err(at("name")(Error::usage(format!("a pipeline's name has 1 to {MAX_NAME_CHARS} characters"))));
+        }
+        let tables = match file.tables {
+            None => vec![TableKeys::named("*")],
+            Some(entries) if entries.is_empty() => {
+                let error = Error::usage("`tables` is empty").advise("list tables, or remove the key to copy them all");
+                return Err(at("tables")(error));
+            }
+            Some(entries) => entries.into_iter().map(|entry| entry.0).collect(),
+        };
+        if let Some(place) = tables.iter().position(|entry| entry.from.is_none()) {
+            return Err(origin.locate(&KeyPath::entry(place), Error::usage("this entry has no `from`")));
+        }
+        if file.defaults.from.is_some() {
+            return Err(
+                origin.locate(&KeyPath::top("defaults").key("from"), Error::usage("`from` belongs under `tables`"))
+            );
+        }
+        Ok(Self {
+            name,
+            source: Endpoint::expand(&file.source, &folder).map_err(at("source"))?,
+            target: Endpoint::expand(&file.target, &folder).map_err(at("target"))?,
+            limits: file.limits,
+            type_mapper: file.type_mapper,
+            defaults: file.defaults,
+            tables,
+            folder,
+            origin,
+        })
+    }
+}
+
+const MAX_NAME_CHARS: usize = 128;
+
+#[cfg(test)]
+mod tests;

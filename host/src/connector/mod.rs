@@ -1,0 +1,92 @@
+//! What the rest of rowferry asks of a database. Each engine answers in a folder of its own.
+
+mod mysql;
+mod postgres;
+mod read;
+mod sql;
+mod sqlite;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use read::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Source};
+pub use write::{Commit, Design, Extras, Merge, Merged, Record, Rules, Step, Target};
+
+use crate::config::Endpoint;
+use crate::error::Result;
+use crate::schema::{Engine, NamePattern, Table, TableKind, TableName};
+
+/// What is learned about a database on connecting to it.
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub engine: Engine,
+    /// Such as "MariaDB 10.11.6".
+    pub product: String,
+    /// Where unqualified names live. Empty for a MySQL URL without a database.
+    pub default_schema: String,
+    /// The schemas that "every table" covers, as a pattern.
+    pub own_schemas: String,
+    /// Names the set of schemas behind the URL, whichever address leads to it.
+    pub identity: String,
+    /// Tells a server from one restored from its backup. A standby has none: it is its primary.
+    pub incarnation: Option<String>,
+}
+
+impl Server {
+    /// Whether a table name means the same table in both.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let restored = self.incarnation.as_ref().zip(other.incarnation.as_ref()).is_some_and(|(a, b)| a != b);
+        self.identity == other.identity && !restored
+    }
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Listed {
+    pub name: TableName,
+    pub kind: TableKind,
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    fn server(&self) -> &Server;
+
+    /// The names of the server's databases.
+    async fn databases(&self) -> Result<Vec<String>>;
+
+    async fn schemas(&self) -> Result<Vec<String>>;
+
+    /// The tables and views that match, in order. The server's own are listed only by exact schema.
+    async fn list(&self, patterns: &[NamePattern]) -> Result<Vec<Listed>>;
+
+    /// Those of these tables that exist. The cost does not grow with the number of others.
+    async fn describe(&self, names: &[TableName]) -> Result<Vec<Table>>;
+
+    /// Says goodbye on every idle connection.
+    async fn close(&self);
+}
+
+/// What a pool is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Source,
+    Target,
+}
+
+/// `connections` bounds the pool. A source's readers leave it, and so come on top.
+pub async fn open_source(endpoint: &Endpoint, connections: usize) -> Result<Arc<dyn Source>> {
+    Ok(Arc::new(open(endpoint, Role::Source, connections).await.map_err(|error| error.about(endpoint))?))
+}
+
+/// Creates nothing: a missing database or file reads as empty.
+pub async fn open_target(endpoint: &Endpoint, connections: usize) -> Result<Arc<dyn Target>> {
+    Ok(Arc::new(open(endpoint, Role::Target, connections).await.map_err(|error| error.about(endpoint))?))
+}
+
+async fn open(endpoint: &Endpoint, role: Role, connections: usize) -> Result<sql::Database> {
+    match endpoint {
+        Endpoint::MySql(url) => mysql::open(url, role, connections).await,
+        Endpoint::Postgres(url) => postgres::open(url, role, connections).await,
+        Endpoint::Sqlite(path) => sqlite::open(path, role).await,
+    }
+}

@@ -1,0 +1,207 @@
+//! MySQL and MariaDB, through mysql_async.
+
+mod catalog;
+mod connect;
+mod ddl;
+mod decode;
+mod encode;
+mod fit;
+mod grants;
+mod json;
+mod session;
+mod types;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+
+use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join, join_with};
+use super::{ChunkKey, Listed, Role, Scan, Server};
+use crate::config::ServerUrl;
+use crate::error::{Error, Result};
+use crate::schema::{Cell, Change, Column, Ddl, Engine, Layout, NamePattern, Table, TableName, Type};
+
+struct MySql {
+    mariadb: bool,
+    tables_ignore_case: bool,
+    local_infile: bool,
+    /// Known for a target only.
+    collations: HashSet<String>,
+}
+
+pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Result<Database> {
+    let connector = connect::Connector::new(url, role)?;
+    let database = connector.database.clone();
+    if role == Role::Target && database.is_empty() {
+        return Err(Error::usage("the URL names no database")
+            .advise("add one, as in mysql://host/shop; it is created if missing"));
+    }
+    let pool = Pool::new(connector, connections)?;
+    let mut session = pool.get().await?;
+    let facts = session.query_row("SELECT version(), @@lower_case_table_names, @@local_infile").await?;
+    let mariadb = facts.text(0).contains("MariaDB");
+    // MariaDB has no server_uuid.
+    let identity =
+        if mariadb { "SELECT concat_ws(':', @@hostname, @@port, @@server_id)" } else { "SELECT @@server_uuid" };
+    let identity = format!("mysql:{}", session.query_row(identity).await?.text(0));
+    let collations = match role {
+        Role::Source => Vec::new(),
+        Role::Target => session.query_column("SELECT collation_name FROM information_schema.collations").await?,
+    };
+    drop(session);
+    let tables_ignore_case = facts.text(1) != "0";
+    let database = if facts.text(1) == "1" { database.to_lowercase() } else { database };
+    let server = Server {
+        engine: Engine::MySql,
+        product: format!(
+            "{} {}",
+            if mariadb { "MariaDB" } else { "MySQL" },
+            facts.text(0).split('-').next().unwrap_or_default()
+        ),
+        own_schemas: database.clone(),
+        default_schema: database,
+        identity,
+        incarnation: None,
+    };
+    let driver = MySql {
+        mariadb,
+        tables_ignore_case,
+        local_infile: facts.flag(2),
+        collations: collations.into_iter().collect(),
+    };
+    Ok(Database { server, driver: Arc::new(driver), pool })
+}
+
+fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+impl Dialect for MySql {
+    fn quote(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    fn string(&self, text: &str) -> String {
+        self.literal(Type::TEXT, Cell::Text(text))
+    }
+
+    fn literal(&self, ty: Type, cell: Cell<'_>) -> String {
+        let mut sql = Vec::new();
+        encode::write_literal(ty, cell, &mut sql);
+        String::from_utf8_lossy(&sql).into_owned()
+    }
+
+    fn compares_rows(&self) -> bool {
+        false
+    }
+
+    fn differ(&self, pairs: &[(&Column, String, String)]) -> String {
+        join_with(pairs, " OR ", |(column, old, new)| match column.ty.layout() {
+            Layout::Text | Layout::Bytes => format!("NOT (CAST({old} AS BINARY) <=> CAST({new} AS BINARY))"),
+            _ => format!("NOT ({old} <=> {new})"),
+        })
+    }
+
+    fn update_from(&self, table: &str, stage: &str, sets: &[(String, String)], condition: &str) -> String {
+        format!(
+            "UPDATE {table}, {stage} SET {} WHERE {condition}",
+            join(sets, |(name, value)| format!("{table}.{name} = {value}"))
+        )
+    }
+
+    fn share_lock(&self) -> &'static str {
+        " LOCK IN SHARE MODE"
+    }
+}
+
+#[async_trait]
+impl Driver for MySql {
+    fn containers(&self) -> (&'static str, &'static str) {
+        ("SHOW DATABASES", "SHOW DATABASES")
+    }
+
+    async fn list(&self, session: &mut Lease, patterns: &[NamePattern]) -> Result<Vec<Listed>> {
+        catalog::list(self, session, patterns).await
+    }
+
+    async fn describe(&self, session: &mut Lease, names: &[TableName]) -> Result<Vec<Table>> {
+        catalog::describe(self, session, names).await
+    }
+
+    fn chunk_key(&self, table: &Table) -> ChunkKey {
+        // These sort by one rule and compare with a literal by another.
+        sql::key_prefix(table, |column| {
+            !matches!(column.ty, Type::Bool | Type::Bits { .. } | Type::Float32 | Type::Float64)
+                && !["enum", "set", "year"].iter().any(|name| column.native.starts_with(name))
+        })
+    }
+
+    /// MySQL cannot share a snapshot, so writes to the tables are held while each reader takes its
+    /// own. Where that lock is refused, or not granted within a second, one reader does it all.
+    async fn snapshot(&self, pool: &Pool, scans: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
+        const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        let mut sessions = try_join_all((0..readers + usize::from(readers > 1)).map(|_| pool.detach())).await?;
+        let mut locker = sessions.split_off(readers).pop();
+        if let Some(locker) = &mut locker {
+            let tables: HashSet<_> = scans.iter().map(|scan| format!("{} READ", self.table(&scan.table))).collect();
+            // Without autocommit InnoDB locks too, which MariaDB needs to wait for open transactions.
+            let lock = "SET autocommit = 0, lock_wait_timeout = 1, innodb_lock_wait_timeout = 1; LOCK TABLES";
+            if let Err(error) = locker.execute(&format!("{lock} {}", join(tables, |table| table))).await {
+                tracing::info!("reading over one connection, to keep to one snapshot: {}", error.message());
+                for spare in sessions.split_off(1) {
+                    spare.close().await;
+                }
+            }
+        }
+        try_join_all(sessions.iter_mut().map(|session| session.execute(BEGIN))).await?;
+        if let Some(mut locker) = locker {
+            // Its answer proves that the lock was held throughout.
+            locker.execute("UNLOCK TABLES").await?;
+            locker.close().await;
+        }
+        Ok(sessions)
+    }
+
+    async fn source_advice(&self, session: &mut Lease, tables: &[TableName]) -> Result<Vec<String>> {
+        let grants = grants::Grants::read(session).await?.missing(tables, &["LOCK TABLES"]);
+        Ok(grants
+            .iter()
+            .map(|grant| format!("the source is read over one connection; for several in one snapshot: {grant}"))
+            .collect())
+    }
+
+    async fn target_advice(
+        &self,
+        session: &mut Lease,
+        new: &[TableName],
+        existing: &[TableName],
+    ) -> Result<Vec<String>> {
+        let needed = ["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "REFERENCES"];
+        let grants = grants::Grants::read(session).await?.missing(&[new, existing].concat(), &needed);
+        let mut advice: Vec<_> =
+            grants.iter().map(|grant| format!("a privilege is missing on the target: {grant}")).collect();
+        if !self.local_infile {
+            advice.push("the target takes rows by INSERT; LOAD DATA is faster: SET GLOBAL local_infile = ON;".into());
+        }
+        Ok(advice)
+    }
+
+    async fn create_home(&self, pool: &Pool, schema: &str) -> Result<()> {
+        let mut session = pool.get().await?;
+        if !session.query_column("SHOW DATABASES").await?.iter().any(|name| name == schema) {
+            self.alter(&mut session, &Change::CreateSchema.on(&TableName::new(schema, ""))).await?;
+        }
+        Ok(())
+    }
+
+    async fn alter(&self, session: &mut Lease, ddl: &Ddl) -> Result<()> {
+        if let Change::AddForeignKey(key) = &ddl.change
+            && !session.query(&ddl::find_orphan(self, &ddl.table, key)).await?.is_empty()
+        {
+            return Err(Error::failed(format!("some rows refer to no row of {}", key.parent.name)));
+        }
+        session.execute_all(&ddl::statements(self, ddl)).await
+    }
+}

@@ -1,0 +1,156 @@
+//! One connection: queries, LOAD DATA and INSERT.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row, Value};
+
+use super::decode;
+use super::encode::Encoder;
+use crate::batch::Batch;
+use crate::connector::Outlet;
+use crate::connector::sql::{Session, TextRow};
+use crate::error::{Error, Kind, Rejection, Result};
+use crate::schema::Table;
+
+const STATEMENT_BYTES: usize = 256 << 10;
+const DUPLICATE_ENTRY: u16 = 1062;
+
+pub struct MySqlSession {
+    pub connection: Conn,
+    pub local_infile: bool,
+    pub max_packet: usize,
+}
+
+impl MySqlSession {
+    async fn load_data(&mut self, encoder: &Encoder<'_>, batch: &Batch) -> Result<()> {
+        let data = Bytes::from(encoder.infile(batch));
+        let piece = STATEMENT_BYTES.min(self.max_packet / 2);
+        let pieces: Vec<_> = data.chunks(piece).map(|piece| Ok(data.slice_ref(piece))).collect();
+        // The handler serves these bytes once, whatever file the server asks for.
+        self.connection.set_infile_handler(async move { Ok(stream::iter(pieces).boxed()) });
+        self.write(encoder.load_statement().as_bytes(), 0, batch.rows).await
+    }
+
+    async fn insert(&mut self, encoder: &Encoder<'_>, batch: &Batch) -> Result<()> {
+        let head = encoder.insert_head();
+        let limit = self.max_packet - 16;
+        let (mut statement, mut first) = (head.clone().into_bytes(), 0);
+        let mut values = Vec::new();
+        for row in 0..batch.rows {
+            values.clear();
+            encoder.write_values(batch, row, &mut values)?;
+            if head.len() + values.len() > limit {
+                let reason = format!(
+                    "its INSERT takes {} bytes, more than the target's max_allowed_packet",
+                    head.len() + values.len()
+                );
+                return Err(Error::from(Rejection { row, column: None, reason })
+                    .advise("raise max_allowed_packet, or turn on local_infile"));
+            }
+            if row > first && statement.len() + values.len() >= STATEMENT_BYTES.min(limit) {
+                self.write(&statement, first, row - first).await?;
+                statement.truncate(head.len());
+                first = row;
+            }
+            statement.extend_from_slice(if row > first { b"," } else { b"" });
+            statement.extend_from_slice(&values);
+        }
+        self.write(&statement, first, batch.rows - first).await
+    }
+
+    /// Runs a statement that must add these rows unchanged. LOCAL turns errors into warnings, and
+    /// rounding is only ever a note, so any of them counts as a failure.
+    async fn write(&mut self, statement: &[u8], first: usize, rows: usize) -> Result<()> {
+        let blame = |code: u16, message: &str| match message
+            .rsplit_once(" at row ")
+            .and_then(|(said, row)| Some((said, row.parse::<usize>().ok()?)))
+        {
+            Some((said, row)) if (1..=rows).contains(&row) => {
+                Rejection { row: first + row - 1, column: None, reason: format!("the server refused it: {said}") }
+                    .into()
+            }
+            _ => server_error(code, message),
+        };
+        match self.connection.query_drop(statement).await {
+            Err(mysql_async::Error::Server(error)) => return Err(blame(error.code, &error.message)),
+            outcome => outcome.map_err(failure)?,
+        }
+        let written = self.connection.affected_rows();
+        if self.connection.get_warnings() > 0 {
+            let warning = self.query("SHOW WARNINGS LIMIT 1").await?.pop().unwrap_or_default();
+            return Err(blame(warning.number(1).unwrap_or(0), warning.text(2)));
+        }
+        if written == rows as u64 {
+            Ok(())
+        } else {
+            Err(Error::failed(format!("the server took {written} of {rows} rows")))
+        }
+    }
+}
+
+#[async_trait]
+impl Session for MySqlSession {
+    async fn execute(&mut self, sql: &str) -> Result<u64> {
+        self.connection.query_drop(sql).await.map_err(failure)?;
+        Ok(self.connection.affected_rows())
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<TextRow>> {
+        let text = |value: Value| match value {
+            Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
+            _ => None,
+        };
+        let mut results = self.connection.query_iter(sql).await.map_err(failure)?;
+        let mut rows = Vec::new();
+        while !results.is_empty() {
+            results
+                .for_each(|row: Row| rows.push(TextRow(row.unwrap().into_iter().map(text).collect())))
+                .await
+                .map_err(failure)?;
+        }
+        results.drop_result().await.map_err(failure)?;
+        Ok(rows)
+    }
+
+    /// Prepared, since the text protocol prints only six digits of a FLOAT.
+    async fn scan(&mut self, select: &str, mut outlet: Outlet) -> Result<()> {
+        let statement = self.connection.prep(select).await.map_err(failure)?;
+        let mut results = self.connection.exec_iter(&statement, ()).await.map_err(failure)?;
+        while let Some(row) = results.next().await.map_err(failure)? {
+            outlet.rows.push_row(|place, ty, values| decode::push_value(ty, row.as_ref(place)?, values));
+            if outlet.rows.is_full() && !outlet.flush().await {
+                break;
+            }
+        }
+        results.drop_result().await.map_err(failure)?;
+        outlet.flush().await;
+        self.connection.close(statement).await.map_err(failure)
+    }
+
+    async fn load(&mut self, table: &Table, batch: &Batch) -> Result<()> {
+        let encoder = Encoder::new(table);
+        encoder.check(batch)?;
+        match self.local_infile && !encoder.needs_insert(batch) {
+            true => self.load_data(&encoder, batch).await,
+            false => self.insert(&encoder, batch).await,
+        }
+    }
+
+    async fn close(self: Box<Self>) {
+        let _ = self.connection.disconnect().await;
+    }
+}
+
+fn server_error(code: u16, message: &str) -> Error {
+    Error::new(if code == DUPLICATE_ENTRY { Kind::Duplicate } else { Kind::Failed }, message)
+}
+
+pub fn failure(error: mysql_async::Error) -> Error {
+    match error {
+        mysql_async::Error::Server(error) => server_error(error.code, &error.message),
+        mysql_async::Error::Io(mysql_async::IoError::Io(error)) => Error::failed(error.to_string()),
+        other => Error::failed(other.to_string()),
+    }
+}

@@ -1,0 +1,118 @@
+//! From a URL to a connection.
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+
+use super::session::{PgSession, failure};
+use crate::config::ServerUrl;
+use crate::connector::Role;
+use crate::connector::sql::{Connect, Session};
+use crate::error::{Error, Result};
+
+const PARAMETERS: [&str; 16] = [
+    "sslmode",
+    "ssl-mode",
+    "sslrootcert",
+    "ssl-ca",
+    "sslcert",
+    "ssl-cert",
+    "sslkey",
+    "ssl-key",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+];
+const PATHS: [&str; 6] = ["sslrootcert", "ssl-ca", "sslcert", "ssl-cert", "sslkey", "ssl-key"];
+
+/// Settings that the URL's `options` may override. With row security off, a policy that would hide
+/// rows gives an error instead.
+const DEFAULTS: &str = "-c statement_timeout=0 -c idle_in_transaction_session_timeout=0 -c jit=off";
+const SOURCE_DEFAULTS: &str = "-c default_transaction_read_only=on -c row_security=off";
+/// Settings that decide how values are spelled.
+const PINNED: [(&str, &str); 3] =
+    [("IntervalStyle", "postgres"), ("bytea_output", "hex"), ("standard_conforming_strings", "on")];
+
+pub struct Connector {
+    options: PgConnectOptions,
+    /// Whether TLS is used only if the server insists.
+    tls_on_demand: bool,
+}
+
+impl Connector {
+    pub fn new(server: &ServerUrl, role: Role) -> Result<Self> {
+        let parameters = server.parameters(&PARAMETERS)?;
+        let given = |keys: &[&str]| {
+            parameters.iter().rfind(|(key, _)| keys.contains(&key.as_str())).map(|(_, value)| value.as_str())
+        };
+        let mut url = server.expose_base();
+        url.query_pairs_mut().append_pair("application_name", "rowferry").append_pair("options", DEFAULTS);
+        if role == Role::Source {
+            url.query_pairs_mut().append_pair("options", SOURCE_DEFAULTS);
+        }
+        for (key, value) in &parameters {
+            match PATHS.contains(&key.as_str()) {
+                true => url.query_pairs_mut().append_pair(key, &server.path(value).to_string_lossy()),
+                false => url.query_pairs_mut().append_pair(key, value),
+            };
+        }
+        let options = PgConnectOptions::from_url(&url).map_err(|error| Error::usage(error.to_string()))?;
+        let options = options.options(PINNED).extra_float_digits(3).disable_statement_logging();
+        let host = given(&["hostaddr"]).unwrap_or(options.get_host());
+        let local = options.get_socket().is_some() || host.starts_with('/') || ServerUrl::is_loopback(host);
+        Ok(match given(&["sslmode", "ssl-mode"]) {
+            Some(mode) => Self { tls_on_demand: mode == "allow", options },
+            None if local && given(&PATHS).is_none() => {
+                Self { tls_on_demand: true, options: options.ssl_mode(PgSslMode::Disable) }
+            }
+            None => Self { tls_on_demand: false, options: options.ssl_mode(PgSslMode::VerifyFull) },
+        })
+    }
+}
+
+#[async_trait]
+impl Connect for Connector {
+    async fn connect(&self) -> Result<Box<dyn Session>> {
+        let code = |error: &sqlx::Error| {
+            error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
+        };
+        let connection = match self.options.connect().await {
+            Err(refusal) if self.tls_on_demand && code(&refusal) == "28000" => {
+                self.options.clone().ssl_mode(PgSslMode::Require).connect().await.map_err(|_| refusal)
+            }
+            outcome => outcome,
+        };
+        let connection = connection.map_err(|error| match code(&error).as_str() {
+            "3D000" => failure(error).advise("check the name in the URL, or run CREATE DATABASE"),
+            _ if matches!(error, sqlx::Error::Tls(_)) || error.to_string().contains("certificate") => failure(error).advise(
+                "off loopback, TLS is required and verified: name your CA with sslrootcert=FILE, or choose another sslmode",
+            ),
+            _ => failure(error),
+        })?;
+        Ok(Box::new(PgSession(connection)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Endpoint;
+
+    fn mode(url: &str) -> String {
+        let Endpoint::Postgres(server) = Endpoint::parse(url, "".as_ref()).unwrap() else { panic!("not PostgreSQL") };
+        format!("{:?}", Connector::new(&server, Role::Source).unwrap().options.get_ssl_mode())
+    }
+
+    #[test]
+    fn tls_is_verified_off_loopback_unless_the_url_says_otherwise() {
+        assert_eq!(mode("postgres://db.example/shop"), "VerifyFull");
+        assert_eq!(mode("postgres://localhost/shop?host=db.example"), "VerifyFull");
+        assert_eq!(mode("postgres://db.example/shop?sslmode=disable"), "Disable");
+        assert_eq!(mode("postgres://[::1]/shop"), "Disable");
+    }
+}

@@ -1,0 +1,172 @@
+//! PostgreSQL, through sqlx.
+
+mod catalog;
+mod connect;
+mod ddl;
+mod decode;
+mod encode;
+mod session;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+
+use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join};
+use super::{Bound, ChunkKey, Listed, Role, Scan, Server};
+use crate::config::ServerUrl;
+use crate::error::Result;
+use crate::schema::{Cell, Column, Engine, NamePattern, Table, TableKind, TableName, Type};
+
+struct Postgres;
+
+pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Result<Database> {
+    let pool = Pool::new(connect::Connector::new(url, role)?, connections)?;
+    let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), current_schema(), current_setting('search_path'),
+        (SELECT system_identifier FROM pg_control_system()) || '/' || current_database(),
+        CASE WHEN NOT pg_is_in_recovery() THEN pg_postmaster_start_time() END";
+    let facts = pool.get().await?.query_row(facts).await?;
+    // A search path whose schemas are all missing has no current schema.
+    let missing =
+        facts.text(2).split(',').map(|name| name.trim().trim_matches('"')).find(|name| !["", "$user"].contains(name));
+    let server = Server {
+        engine: Engine::Postgres,
+        product: format!("PostgreSQL {}", facts.text(0)),
+        default_schema: facts.get(1).or(missing).unwrap_or("public").to_owned(),
+        own_schemas: "*".into(),
+        identity: format!("postgres:{}", facts.text(3)),
+        incarnation: facts.non_empty(4),
+    };
+    Ok(Database { server, driver: Arc::new(Postgres), pool })
+}
+
+impl Dialect for Postgres {
+    fn string(&self, text: &str) -> String {
+        let doubled = text.replace('\'', "''");
+        // An E string reads the same whatever standard_conforming_strings says.
+        if text.contains('\\') { format!("E'{}'", doubled.replace('\\', "\\\\")) } else { format!("'{doubled}'") }
+    }
+
+    fn literal(&self, ty: Type, cell: Cell<'_>) -> String {
+        let mut spelled = Vec::new();
+        encode::write_text(ty, cell, &mut spelled);
+        self.string(&String::from_utf8_lossy(&spelled))
+    }
+
+    fn selected(&self, column: &Column) -> String {
+        let name = self.quote(&column.name);
+        match column.ty {
+            _ if types::portable(&column.native).is_some() => name,
+            Type::Jsonb => format!("to_json({name})::text"),
+            // Unlike a cast to text, format() gives the type's own output.
+            _ => format!("CASE WHEN num_nulls({name}) = 0 THEN format('%s', {name}) END"),
+        }
+    }
+
+    fn scanned(&self, scan: &Scan) -> String {
+        // Tables that inherit from this one are copied under their own names.
+        format!("{}{}", if scan.kind == TableKind::Partitioned { "" } else { "ONLY " }, self.table(&scan.table))
+    }
+
+    fn differ(&self, pairs: &[(&Column, String, String)]) -> String {
+        // *<> compares stored images, so it needs no equality operator and tells 1.0 from 1.00.
+        format!(
+            "ROW({})::record *<> ROW({})::record",
+            join(pairs, |pair| pair.1.clone()),
+            join(pairs, |pair| pair.2.clone())
+        )
+    }
+
+    fn insert_option(&self) -> &'static str {
+        "OVERRIDING SYSTEM VALUE "
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN ISOLATION LEVEL READ COMMITTED"
+    }
+
+    fn share_lock(&self) -> &'static str {
+        " FOR SHARE"
+    }
+}
+
+#[async_trait]
+impl Driver for Postgres {
+    fn containers(&self) -> (&'static str, &'static str) {
+        (
+            "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate ORDER BY 1",
+            "SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 1",
+        )
+    }
+
+    async fn list(&self, session: &mut Lease, patterns: &[NamePattern]) -> Result<Vec<Listed>> {
+        catalog::list(session, patterns).await
+    }
+
+    async fn describe(&self, session: &mut Lease, names: &[TableName]) -> Result<Vec<Table>> {
+        catalog::describe(session, names).await
+    }
+
+    fn chunk_key(&self, table: &Table) -> ChunkKey {
+        let key = sql::key_prefix(table, |column| column.own_form.is_none());
+        match table.kind {
+            TableKind::Table | TableKind::Partition if !key.lasting => {
+                ChunkKey { columns: vec![Column::new("ctid", Type::TEXT, "tid")], lasting: false }
+            }
+            _ => key,
+        }
+    }
+
+    async fn physical_bounds(&self, session: &mut dyn Session, scan: &Scan, chunks: u64) -> Result<Vec<Bound>> {
+        let table = self.string(&self.table(&scan.table));
+        let size =
+            session.query(&format!("SELECT pg_relation_size({table}) / current_setting('block_size')::int")).await?;
+        let pages: u64 = size.first().and_then(|row| row.number(0)).unwrap_or(0);
+        let chunks = chunks.min(pages);
+        Ok((1..chunks).map(|chunk| vec![format!("({},0)", pages * chunk / chunks)]).collect())
+    }
+
+    async fn snapshot(&self, pool: &Pool, scans: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
+        const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        // TRUNCATE and table rewrites ignore snapshots, so they are locked out before it is taken.
+        let lockable = catalog::lockable(&mut pool.get().await?, scans).await?;
+        let lock = if lockable.is_empty() {
+            String::new()
+        } else {
+            format!("LOCK {} IN ACCESS SHARE MODE;", lockable.join(", "))
+        };
+        let mut leader = pool.detach().await?;
+        let exported = leader.query(&format!("{BEGIN}; {lock} SELECT pg_export_snapshot(); {}", session::MARK)).await?;
+        let snapshot = self.string(exported.first().map_or("", |row| row.text(0)));
+        let follow = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {snapshot}; {}", session::MARK);
+        let followers = (1..readers).map(|_| async {
+            let mut session = pool.detach().await?;
+            session.execute(&follow).await.map(|_| session)
+        });
+        Ok([leader].into_iter().chain(try_join_all(followers).await?).collect())
+    }
+
+    async fn target_advice(
+        &self,
+        session: &mut Lease,
+        new: &[TableName],
+        existing: &[TableName],
+    ) -> Result<Vec<String>> {
+        catalog::missing_grants(session, new, existing).await
+    }
+
+    async fn has_type(&self, session: &mut Lease, native: &str) -> Result<bool> {
+        Ok(session.query_row(&format!("SELECT to_regtype({}) IS NOT NULL", self.string(native))).await?.flag(0))
+    }
+
+    async fn create_home(&self, pool: &Pool, schema: &str) -> Result<()> {
+        let mut session = pool.get().await?;
+        // IF NOT EXISTS would ask for the privilege even where nothing is to do.
+        if session.query(&format!("SELECT FROM pg_namespace WHERE nspname = {}", self.string(schema))).await?.is_empty()
+        {
+            session.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", self.quote(schema))).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The reading side of a connector.
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+
+use super::Catalog;
+use crate::batch::{Batch, BatchBuilder, BatchSize};
+use crate::error::Result;
+use crate::schema::{Column, Table, TableKind, TableName};
+
+/// The rows and columns to read from one table.
+#[derive(Clone, Debug, Default)]
+pub struct Scan {
+    pub table: TableName,
+    pub kind: TableKind,
+    /// Each with the type to read it as.
+    pub columns: Vec<Column>,
+    /// The user's SQL.
+    pub filter: Option<String>,
+    pub chunk_key: ChunkKey,
+    /// Whether rows should come in the order of the chunk key.
+    pub ordered: bool,
+    pub limit: Option<u64>,
+}
+
+/// The columns whose ranges cut a table into chunks. Without any, it is one chunk.
+#[derive(Clone, Debug, Default)]
+pub struct ChunkKey {
+    pub columns: Vec<Column>,
+    /// Whether a range means the same rows in a later snapshot.
+    pub lasting: bool,
+}
+
+/// The text forms of the first values of a chunk key. Only the server compares them.
+pub type Bound = Vec<String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct KeyRange {
+    pub after: Option<Bound>,
+    /// Inclusive.
+    pub until: Option<Bound>,
+}
+
+#[async_trait]
+pub trait Source: Catalog {
+    /// Corrects a description from the stored values, where declared types promise nothing.
+    async fn examine(&self, table: &mut Table) -> Result<()>;
+
+    fn chunk_key(&self, table: &Table) -> ChunkKey;
+
+    /// Fails if the scan would, for want of a privilege or over its filter. Reads no row.
+    async fn probe(&self, scan: &Scan) -> Result<()>;
+
+    /// Missing privileges and settings that slow a copy of these tables, each with its fix.
+    async fn source_advice(&self, tables: &[TableName]) -> Result<Vec<String>>;
+
+    /// Between one and `readers` readers, which all see these tables as of one moment.
+    /// `written_meanwhile` says that the copy writes to this same database.
+    async fn snapshot(&self, scans: &[&Scan], readers: usize, written_meanwhile: bool) -> Result<Vec<Box<dyn Reader>>>;
+}
+
+/// One connection inside a snapshot. It stays usable after a failed call.
+#[async_trait]
+pub trait Reader: Send {
+    /// Ascending bounds that cut a table of about `rows` rows into chunks of about `chunk_rows`.
+    /// With `exact`, the rows are counted rather than estimated.
+    async fn split(&mut self, scan: &Scan, rows: u64, chunk_rows: u64, exact: bool) -> Result<Vec<Bound>>;
+
+    async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()>;
+
+    async fn close(self: Box<Self>);
+}
+
+/// Where a reader puts its rows.
+pub struct Outlet {
+    pub rows: BatchBuilder,
+    sender: mpsc::Sender<Batch>,
+}
+
+impl Outlet {
+    /// An outlet that lets the reader get `ahead` batches ahead of the receiver.
+    pub fn channel(columns: &[Column], size: BatchSize, ahead: usize) -> (Self, mpsc::Receiver<Batch>) {
+        let (sender, receiver) = mpsc::channel(ahead);
+        (Self { rows: BatchBuilder::new(columns, size), sender }, receiver)
+    }
+
+    /// Sends the rows so far. False means that nobody wants more.
+    pub async fn flush(&mut self) -> bool {
+        match self.rows.take() {
+            Some(batch) => self.sender.send(batch).await.is_ok(),
+            None => true,
+        }
+    }
+
+    /// [`Self::flush`], for a thread that may block.
+    pub fn flush_blocking(&mut self) -> bool {
+        self.rows.take().is_none_or(|batch| self.sender.blocking_send(batch).is_ok())
+    }
+}

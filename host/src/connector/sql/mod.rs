@@ -1,0 +1,218 @@
+//! All that the SQL engines share. A [`Driver`] supplies the rest.
+
+pub mod ddl;
+pub mod defaults;
+mod merge;
+pub mod native;
+mod pool;
+mod progress;
+mod source;
+mod target;
+pub mod tsv;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use pool::{Connect, Lease, Pool, Session, TextRow};
+
+use super::{Catalog, ChunkKey, Design, Listed, Scan, Server};
+use crate::error::Result;
+use crate::schema::{Cell, Column, Ddl, NamePattern, Table, TableName, Type};
+
+/// How an engine spells things. No I/O.
+pub trait Dialect: Send + Sync {
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn string(&self, text: &str) -> String;
+
+    /// A value that is not NULL.
+    fn literal(&self, ty: Type, cell: Cell<'_>) -> String;
+
+    /// Reads a column as its `ty`.
+    fn selected(&self, column: &Column) -> String {
+        self.quote(&column.name)
+    }
+
+    /// What follows FROM.
+    fn scanned(&self, scan: &Scan) -> String {
+        self.table(&scan.table)
+    }
+
+    /// Whether the server turns `(a, b) > (1, 2)` into an index range.
+    fn compares_rows(&self) -> bool {
+        true
+    }
+
+    /// True if any pair of expressions differs at all, whatever the collation says.
+    fn differ(&self, pairs: &[(&Column, String, String)]) -> String;
+
+    /// Updates `table` from the rows of `stage` that meet `condition`.
+    fn update_from(&self, table: &str, stage: &str, sets: &[(String, String)], condition: &str) -> String {
+        format!(
+            "UPDATE {table} SET {} FROM {stage} WHERE {condition}",
+            join(sets, |(name, value)| format!("{name} = {value}"))
+        )
+    }
+
+    /// What stands between an INSERT's columns and its rows.
+    fn insert_option(&self) -> &'static str {
+        ""
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN"
+    }
+
+    /// Makes a SELECT see the latest commit and hold its rows until the next.
+    fn share_lock(&self) -> &'static str;
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.quote(&name.schema), self.quote(&name.name))
+    }
+
+    fn quote_all(&self, names: &[String]) -> String {
+        join(names, |name| self.quote(name))
+    }
+
+    /// A value given in its text form.
+    fn literal_of(&self, ty: Type, spelled: &str) -> String {
+        match rowferry_value::text::parse(ty, spelled, &mut Vec::new()) {
+            Some(cell) => self.literal(ty, cell),
+            None => self.string(spelled),
+        }
+    }
+
+    /// Tests a catalog column against a name or a glob.
+    fn name_test(&self, column: &str, pattern: &str) -> String {
+        if !NamePattern::is_glob(pattern) {
+            return format!("{column} = {}", self.string(pattern));
+        }
+        let escaped = pattern.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        format!("{column} LIKE {} ESCAPE '!'", self.string(&escaped.replace('*', "%").replace('?', "_")))
+    }
+}
+
+/// What differs between engines and needs a connection.
+#[async_trait]
+pub trait Driver: Dialect + Design {
+    /// Queries for the names of the databases, and of the schemas.
+    fn containers(&self) -> (&'static str, &'static str);
+
+    /// May list more than matches.
+    async fn list(&self, session: &mut Lease, patterns: &[NamePattern]) -> Result<Vec<Listed>>;
+
+    async fn describe(&self, session: &mut Lease, names: &[TableName]) -> Result<Vec<Table>>;
+
+    async fn examine(&self, _table: &mut Table) -> Result<()> {
+        Ok(())
+    }
+
+    fn chunk_key(&self, table: &Table) -> ChunkKey;
+
+    /// Bounds for a chunk key that is not lasting, such as a row's place on disk.
+    async fn physical_bounds(
+        &self,
+        _session: &mut dyn Session,
+        _scan: &Scan,
+        _chunks: u64,
+    ) -> Result<Vec<super::Bound>> {
+        Ok(Vec::new())
+    }
+
+    async fn snapshot(
+        &self,
+        pool: &Pool,
+        scans: &[&Scan],
+        readers: usize,
+        written_meanwhile: bool,
+    ) -> Result<Vec<Box<dyn Session>>>;
+
+    async fn source_advice(&self, _session: &mut Lease, _tables: &[TableName]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn target_advice(
+        &self,
+        session: &mut Lease,
+        new: &[TableName],
+        existing: &[TableName],
+    ) -> Result<Vec<String>>;
+
+    async fn has_type(&self, _session: &mut Lease, _native: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Makes the default schema exist.
+    async fn create_home(&self, pool: &Pool, schema: &str) -> Result<()>;
+
+    async fn alter(&self, session: &mut Lease, ddl: &Ddl) -> Result<()> {
+        session.execute_all(&self.statements(ddl)).await
+    }
+}
+
+/// A SQL database, as source or as target.
+pub struct Database {
+    pub server: Server,
+    pub driver: Arc<dyn Driver>,
+    pub pool: Pool,
+}
+
+#[async_trait]
+impl Catalog for Database {
+    fn server(&self) -> &Server {
+        &self.server
+    }
+
+    async fn databases(&self) -> Result<Vec<String>> {
+        self.pool.get().await?.query_column(self.driver.containers().0).await
+    }
+
+    async fn schemas(&self) -> Result<Vec<String>> {
+        self.pool.get().await?.query_column(self.driver.containers().1).await
+    }
+
+    async fn list(&self, patterns: &[NamePattern]) -> Result<Vec<Listed>> {
+        let mut listed = Vec::new();
+        for patterns in patterns.chunks(NAMES_PER_QUERY) {
+            let found = self.driver.list(&mut self.pool.get().await?, patterns).await?;
+            listed
+                .extend(found.into_iter().filter(|table| patterns.iter().any(|pattern| pattern.matches(&table.name))));
+        }
+        listed.sort_by(|a, b| a.name.cmp(&b.name));
+        listed.dedup_by(|a, b| a.name == b.name);
+        Ok(listed)
+    }
+
+    async fn describe(&self, names: &[TableName]) -> Result<Vec<Table>> {
+        let mut tables = Vec::new();
+        for names in names.chunks(NAMES_PER_QUERY) {
+            tables.extend(self.driver.describe(&mut self.pool.get().await?, names).await?);
+        }
+        Ok(tables)
+    }
+
+    async fn close(&self) {
+        self.pool.close_idle().await;
+    }
+}
+
+const NAMES_PER_QUERY: usize = 500;
+
+/// A comma-separated list.
+pub fn join<T>(items: impl IntoIterator<Item = T>, spell: impl FnMut(T) -> String) -> String {
+    join_with(items, ", ", spell)
+}
+
+pub fn join_with<T>(items: impl IntoIterator<Item = T>, separator: &str, spell: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(spell).collect::<Vec<_>>().join(separator)
+}
+
+/// The longest start of a table's key whose columns are all `usable`.
+pub fn key_prefix(table: &Table, usable: impl Fn(&Column) -> bool) -> ChunkKey {
+    let key = table.key();
+    let columns: Vec<_> =
+        key.iter().map_while(|name| table.column(name).filter(|column| usable(column)).cloned()).collect();
+    ChunkKey { lasting: !columns.is_empty(), columns }
+}

@@ -1,0 +1,93 @@
+//! Writing tables in transactions.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Database, Driver, Lease, merge, progress};
+use crate::batch::Batch;
+use crate::connector::{Catalog, Commit, Design, Merge, Merged, Record, Step, Target};
+use crate::error::Result;
+use crate::schema::{Change, Ddl, NamePattern, Table, TableName};
+
+impl Database {
+    fn progress_table(&self) -> TableName {
+        TableName::new(&self.server.default_schema, progress::TABLE)
+    }
+
+    async fn has_progress_table(&self) -> Result<bool> {
+        Ok(!self.list(&[NamePattern::new(&self.server.default_schema, progress::TABLE)]).await?.is_empty())
+    }
+}
+
+#[async_trait]
+impl Target for Database {
+    fn design(&self) -> &dyn Design {
+        &*self.driver
+    }
+
+    async fn target_advice(&self, new: &[TableName], existing: &[TableName]) -> Result<Vec<String>> {
+        let new = [new, &[self.progress_table()]].concat();
+        self.driver.target_advice(&mut self.pool.get().await?, &new, existing).await
+    }
+
+    async fn has_type(&self, native: &str) -> Result<bool> {
+        self.driver.has_type(&mut self.pool.get().await?, native).await
+    }
+
+    async fn records(&self) -> Result<Vec<Record>> {
+        if !self.has_progress_table().await? {
+            return Ok(Vec::new());
+        }
+        progress::read(&mut self.pool.get().await?, &self.driver.table(&self.progress_table())).await
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        if self.has_progress_table().await? {
+            return Ok(());
+        }
+        self.driver.create_home(&self.pool, &self.server.default_schema).await?;
+        let table = progress::definition(&*self.driver, self.progress_table());
+        let changes = [Change::Create(Box::new(table.clone())), Change::AddPrimaryKey(table.primary_key)];
+        let statements: Vec<_> =
+            changes.into_iter().flat_map(|change| self.driver.statements(&change.on(&table.name))).collect();
+        let created = self.pool.get().await?.execute_all(&statements).await;
+        // Another process may have been first.
+        if created.is_err() && self.has_progress_table().await? { Ok(()) } else { created }
+    }
+
+    async fn alter(&self, ddl: &Ddl) -> Result<()> {
+        self.driver.alter(&mut self.pool.get().await?, ddl).await
+    }
+
+    async fn begin(&self) -> Result<Box<dyn Commit>> {
+        let mut session = self.pool.get().await?;
+        session.begin(self.driver.begin()).await?;
+        Ok(Box::new(Transaction { driver: self.driver.clone(), session, progress: self.progress_table() }))
+    }
+}
+
+struct Transaction {
+    driver: Arc<dyn Driver>,
+    session: Lease,
+    progress: TableName,
+}
+
+#[async_trait]
+impl Commit for Transaction {
+    async fn write(&mut self, table: &Table, batch: &Batch) -> Result<()> {
+        self.session.load(table, batch).await
+    }
+
+    async fn clear(&mut self, table: &TableName) -> Result<()> {
+        self.session.execute(&format!("DELETE FROM {}", self.driver.table(table))).await.map(drop)
+    }
+
+    async fn merge(&mut self, merge: &Merge<'_>) -> Result<Merged> {
+        merge::run(&*self.driver, &mut self.session, merge).await
+    }
+
+    async fn commit(mut self: Box<Self>, steps: &[Step]) -> Result<()> {
+        progress::commit(&*self.driver, &mut self.session, &self.progress, steps).await
+    }
+}

@@ -1,0 +1,189 @@
+//! The writing side of a connector.
+
+use async_trait::async_trait;
+
+use super::Catalog;
+use crate::batch::Batch;
+use crate::error::{Error, Result};
+use crate::schema::{Cell, Column, Ddl, Engine, Table, TableName, Type};
+
+/// Fixed facts about a target.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    /// The most characters in a name, and the most bytes.
+    pub name_limit: (usize, usize),
+    pub columns_ignore_case: bool,
+    pub tables_ignore_case: bool,
+    /// Whether one URL covers several schemas.
+    pub has_schemas: bool,
+    /// Whether a table can be routed to a schema or database other than the URL's.
+    pub reaches_schemas: bool,
+    pub has_comments: bool,
+    /// Whether a collation from a database of this engine is carried over.
+    pub has_collations: bool,
+    /// Whether two tables of a schema may have indexes of the same name.
+    pub indexes_named_per_table: bool,
+    pub max_writers: usize,
+    /// Whether rows load faster in key order.
+    pub wants_key_order: bool,
+}
+
+impl Rules {
+    /// One spelling for all the names that mean the same table.
+    pub fn fold_table(&self, name: &TableName) -> TableName {
+        if self.tables_ignore_case {
+            TableName::new(name.schema.to_lowercase(), name.name.to_lowercase())
+        } else {
+            name.clone()
+        }
+    }
+
+    pub fn fold_column(&self, name: &str) -> String {
+        if self.columns_ignore_case { name.to_lowercase() } else { name.to_owned() }
+    }
+
+    /// The column of a table that a name means.
+    pub fn find_column<'a>(&self, table: &'a Table, name: &str) -> Option<&'a Column> {
+        table
+            .column(name)
+            .or_else(|| table.columns.iter().find(|column| self.fold_column(&column.name) == self.fold_column(name)))
+    }
+
+    /// Refuses a name that the target would cut short.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        let (chars, bytes) = self.name_limit;
+        match name.chars().count() <= chars && name.len() <= bytes {
+            true => Ok(()),
+            false => Err(Error::usage(format!("the name `{name}` is longer than the target's limit of {chars}"))),
+        }
+    }
+}
+
+/// A target's types and DDL. No I/O.
+pub trait Design: Send + Sync {
+    fn rules(&self) -> Rules;
+
+    /// The portable type of a native one, if the connector knows it.
+    fn portable(&self, native: &str) -> Option<Type>;
+
+    /// Whether a column from a database of this engine can keep its native type here.
+    fn keeps(&self, column: &Column) -> bool;
+
+    /// The smallest native type that holds every ordinary value of a portable one.
+    fn native(&self, ty: Type) -> String;
+
+    /// The type that values of type `incoming` are cast to, to be written to this column.
+    fn stored_as(&self, native: &str, incoming: Type) -> Type;
+
+    /// Why the engine has no place for this value, though its type has: "is not a number".
+    fn refuses(&self, ty: Type, cell: Cell<'_>) -> Option<&'static str>;
+
+    /// The values of a source column that would stop the copy, in words.
+    fn risk(&self, column: &Column, origin: Engine) -> Option<&'static str>;
+
+    /// Brings a new table within the engine's limits, and returns what that left out or changed.
+    /// The types of the `chosen` columns stay.
+    fn fit(&self, table: &mut Table, chosen: &[String]) -> Vec<String>;
+
+    fn statements(&self, ddl: &Ddl) -> Vec<String>;
+
+    /// How rows get into this table, in words.
+    fn write_method(&self, table: &Table) -> &'static str;
+}
+
+/// One piece of a pipeline's progress. Its epoch goes up with every write.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub pipeline: String,
+    pub item: String,
+    pub epoch: u64,
+    pub state: String,
+}
+
+/// What a commit does to progress. Epoch 0 stands for a record that does not exist.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// Commits only if the record still has this epoch.
+    Check {
+        pipeline: String,
+        item: String,
+        epoch: u64,
+    },
+    /// The same, and writes the record with the next epoch.
+    Put(Record),
+    Delete {
+        pipeline: String,
+        item: String,
+    },
+}
+
+#[async_trait]
+pub trait Target: Catalog {
+    fn design(&self) -> &dyn Design;
+
+    /// Missing privileges and settings that would stop or slow writing these tables, with their fix.
+    async fn target_advice(&self, new: &[TableName], existing: &[TableName]) -> Result<Vec<String>>;
+
+    /// Whether a type that [`Design::portable`] does not know exists here all the same.
+    async fn has_type(&self, native: &str) -> Result<bool>;
+
+    /// The progress of every pipeline that writes here.
+    async fn records(&self) -> Result<Vec<Record>>;
+
+    /// Creates the file or database, and the place for progress, where they are missing.
+    async fn prepare(&self) -> Result<()>;
+
+    async fn alter(&self, ddl: &Ddl) -> Result<()>;
+
+    async fn begin(&self) -> Result<Box<dyn Commit>>;
+}
+
+/// Rows and progress that become durable together or not at all. Dropping it undoes them.
+#[async_trait]
+pub trait Commit: Send {
+    /// Inserts a batch whose columns are those of `table`, in their types. A row that the target
+    /// does not take exactly gives an error with a [`Rejection`](crate::error::Rejection).
+    async fn write(&mut self, table: &Table, batch: &Batch) -> Result<()>;
+
+    /// Deletes every row.
+    async fn clear(&mut self, table: &TableName) -> Result<()>;
+
+    async fn merge(&mut self, merge: &Merge<'_>) -> Result<Merged>;
+
+    /// Fails as [`Superseded`](crate::error::Kind::Superseded) if a record has moved on.
+    async fn commit(self: Box<Self>, steps: &[Step]) -> Result<()>;
+}
+
+/// Brings the differences of a stage into a table.
+#[derive(Debug)]
+pub struct Merge<'a> {
+    pub stage: &'a TableName,
+    /// With the written columns only.
+    pub table: &'a Table,
+    /// Without a key, no staged row matches a row of the table.
+    pub key: &'a [String],
+    /// Columns whose difference alone is no reason to update a row.
+    pub uncompared: Vec<String>,
+    /// Other columns, set to NULL in matching rows.
+    pub emptied: &'a [String],
+    pub extras: Extras,
+}
+
+/// What becomes of the table's rows that match no staged row.
+#[derive(Debug, PartialEq)]
+pub enum Extras {
+    Keep,
+    /// Kept and counted.
+    Count,
+    Delete,
+    /// Those in which the first of these columns is false get these values, given as text.
+    Mark(Vec<(String, String)>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Merged {
+    pub inserted: u64,
+    pub updated: u64,
+    /// Deleted, marked or counted.
+    pub extras: u64,
+}

@@ -1,0 +1,76 @@
+//! One chunk: read, transformed and written side by side, and committed with its progress.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use futures_util::TryStreamExt;
+
+use super::binding::Binding;
+use super::flow::{self, Flow};
+use super::{Meter, Run};
+use crate::batch::BatchSize;
+use crate::connector::{KeyRange, Outlet};
+use crate::error::Result;
+use crate::guest::MAX_BATCH_ROWS;
+use crate::progress::{ChunkState, Claim};
+use crate::schema::Table;
+
+pub struct Chunk {
+    pub number: usize,
+    pub shard: usize,
+    pub range: KeyRange,
+}
+
+/// Where the chunks of one copy go.
+pub struct Destination {
+    /// Of the route.
+    pub place: usize,
+    /// The table itself, or its stage.
+    pub table: Table,
+    pub binding: Arc<Binding>,
+    pub claim: Claim,
+    /// Whether committed chunks are recorded, so that the copy can resume.
+    pub recorded: bool,
+    pub meter: Arc<Meter>,
+    pub failed: AtomicBool,
+}
+
+pub async fn copy(
+    run: &Arc<Run>,
+    to: &Destination,
+    Chunk { number, shard: shard_place, range }: Chunk,
+) -> Result<ChunkState> {
+    let route = &run.plan.routes[to.place];
+    let shard = &route.shards[shard_place];
+    let size = BatchSize {
+        rows: if shard.stages.is_empty() { run.batch.rows } else { run.batch.rows.min(MAX_BATCH_ROWS) },
+        ..run.batch
+    };
+    let (outlet, batches) = Outlet::channel(&shard.scan.columns, size, run.ahead);
+    // The reader has a task of its own, which finishes its query even if the writer gives up.
+    let (mut reader, plan, place) = (run.readers.take().await?, run.plan.clone(), to.place);
+    let reading =
+        tokio::spawn(async move { reader.read(&plan.routes[place].shards[shard_place].scan, &range, outlet).await });
+
+    let about_shard =
+        |error: crate::error::Error| if route.shards.len() > 1 { error.about(&shard.label) } else { error };
+    let mut commit = run.plan.ends.target.begin().await?;
+    let flow = Flow::new(shard, size.bytes, &run.pace, &to.meter);
+    let mut transformed = flow.through_stages(batches);
+    while let Some(batch) = transformed.try_next().await.map_err(about_shard)? {
+        let blame = |error| about_shard(flow::blame(error, &shard.final_key, &batch));
+        let written = to.binding.output(shard, &batch).map_err(blame)?;
+        commit.write(&to.table, &written).await.map_err(|error| blame(to.binding.advise(error)))?;
+    }
+    reading.await?.map_err(|error| about_shard(error.about("reading the source")))?;
+
+    let chunk = ChunkState {
+        table: to.claim.state.table.clone(),
+        generation: to.claim.state.generation,
+        number,
+        tally: flow.tally(),
+    };
+    let steps: Vec<_> = [to.claim.check()].into_iter().chain(to.recorded.then(|| to.claim.put_chunk(&chunk))).collect();
+    commit.commit(&steps).await?;
+    Ok(chunk)
+}

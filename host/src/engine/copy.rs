@@ -1,0 +1,208 @@
+//! One table's copy: cut it into chunks, and move those that are still to do.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::binding::Binding;
+use super::chunk::{self, Chunk, Destination};
+use super::setup::{Job, stage_name};
+use super::{Ended, Meter, Phase, Run, TableReport, publish};
+use crate::connector::{Bound, KeyRange, Target};
+use crate::error::{Error, Kind, Result};
+use crate::plan::Route;
+use crate::progress::Claim;
+use crate::schema::{Change, Column, Table};
+
+/// What a kill loses at most for each worker, unless the table is huge or `chunk_rows` says otherwise.
+pub const CHUNK_BYTES: u64 = 16 << 20;
+
+/// `parents` end before this table's rows are merged.
+pub async fn copy_table(run: Arc<Run>, mut job: Job, meter: Arc<Meter>, parents: Vec<watch::Receiver<()>>) -> Ended {
+    let (started, route) = (Instant::now(), &run.plan.routes[job.place]);
+    let mut report = TableReport::new(route);
+    let loaded = load(&run, &mut job, &meter, &mut report).await;
+    route.shards.iter().flat_map(|shard| &shard.stages).for_each(|stage| stage.transformer.rest());
+    run.readers.leave().await;
+    let outcome = match loaded {
+        Ok(binding) => {
+            meter.set_phase(Phase::Finishing);
+            for mut parent in parents {
+                // The channel only ever closes.
+                let _ = parent.changed().await;
+            }
+            publish::publish(&run, &mut job, &binding, &mut report).await
+        }
+        Err(error) => Err(error),
+    };
+    if let Err(error) = outcome {
+        report.error =
+            Some(record_failure(&*run.plan.ends.target, &mut job.claim, explain(error, route, job.resumes)).await);
+    }
+    meter.set_phase(if report.error.is_some() { Phase::Failed } else { Phase::Done });
+    (report.warnings, report.seconds) = (job.warnings, started.elapsed().as_secs_f64());
+    Ended { place: job.place, claim: job.claim, report }
+}
+
+fn explain(error: Error, route: &Route, resumed: bool) -> Error {
+    match error.kind() {
+        Kind::Duplicate if route.shards.len() > 1 => {
+            let key = route.key.join(", ");
+            error
+                .about("two shards have rows with the same key")
+                .advise(format!("to keep both, declare key: [source_table, {key}]"))
+        }
+        Kind::Duplicate if resumed => {
+            error.advise("the source may have changed since this copy began; the next run starts it over")
+        }
+        Kind::Duplicate => error
+            .advise("two rows are equal in a key or a unique index of the target; mend them, or declare another `key`"),
+        _ => error,
+    }
+}
+
+/// Keeps the error for `status`. Which of two equal rows is wrong is unknown, so that copy starts over.
+pub async fn record_failure(target: &dyn Target, claim: &mut Claim, error: Error) -> Error {
+    let change = |state: &mut crate::progress::TableState| {
+        state.error = Some(error.message().to_owned());
+        state.copy.iter_mut().filter(|_| error.kind() == Kind::Duplicate).for_each(|copy| copy.bounds = None);
+    };
+    if error.kind() != Kind::Superseded
+        && let Ok(commit) = target.begin().await
+    {
+        // The target may be what failed, and the error that is returned matters more.
+        let _ = claim.save(commit, Vec::new(), change).await;
+    }
+    error
+}
+
+async fn load(run: &Arc<Run>, job: &mut Job, meter: &Arc<Meter>, report: &mut TableReport) -> Result<Arc<Binding>> {
+    let (target, route) = (&*run.plan.ends.target, &run.plan.routes[job.place]);
+    let binding = Arc::new(Binding::new(route, &job.actual, target.design(), run.snapshot_at)?);
+    if job.claim.state.copy.as_ref().is_some_and(|copy| copy.appended) {
+        return Ok(binding);
+    }
+    let mut table = binding.table.clone();
+    if route.staged {
+        table.name = stage_name(target, &job.claim);
+    }
+    let stored = job.claim.state.copy.as_ref().and_then(|copy| copy.bounds.clone());
+    let bounds = match stored {
+        Some(bounds) => bounds,
+        None => begin(run, job, &binding, &table).await?,
+    };
+    job.done.iter().for_each(|chunk| report.rows += chunk.tally);
+    report.resumed = report.rows.read;
+    meter.start(report.resumed);
+
+    let recorded = job.claim.state.copy.as_ref().is_some_and(|copy| copy.bounds.is_some());
+    let destination = Arc::new(Destination {
+        place: job.place,
+        table,
+        binding: binding.clone(),
+        claim: job.claim.clone(),
+        recorded,
+        meter: meter.clone(),
+        failed: false.into(),
+    });
+    let done: std::collections::HashSet<_> = job.done.iter().map(|chunk| chunk.number).collect();
+    let (mut running, mut ended) = (JoinSet::new(), Vec::new());
+    for chunk in chunks(bounds).filter(|chunk| !done.contains(&chunk.number)) {
+        let permit = run.workers.clone().acquire_owned().await;
+        // After a failure, the chunks in flight still commit: a later run need not repeat them.
+        if destination.failed.load(Ordering::Relaxed) {
+            break;
+        }
+        let (run, destination) = (run.clone(), destination.clone());
+        running.spawn(async move {
+            let outcome = chunk::copy(&run, &destination, chunk).await;
+            destination.failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+            drop(permit);
+            outcome
+        });
+    }
+    while let Some(joined) = running.join_next().await {
+        ended.push(joined.map_err(Error::from).flatten());
+    }
+    for chunk in ended.iter().flatten() {
+        report.rows += chunk.tally;
+        job.done.extend(recorded.then(|| chunk.clone()));
+    }
+    ended.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| binding)
+}
+
+fn chunks(bounds: Vec<Vec<Bound>>) -> impl Iterator<Item = Chunk> {
+    let ranges = bounds.into_iter().enumerate().flat_map(|(shard, bounds)| {
+        (0..=bounds.len()).map(move |place| {
+            (
+                shard,
+                KeyRange {
+                    after: place.checked_sub(1).map(|before| bounds[before].clone()),
+                    until: bounds.get(place).cloned(),
+                },
+            )
+        })
+    });
+    ranges.enumerate().map(|(number, (shard, range))| Chunk { number, shard, range })
+}
+
+/// Starts a new copy: finds its chunks, and gives it an empty table to fill.
+async fn begin(run: &Run, job: &mut Job, binding: &Binding, table: &Table) -> Result<Vec<Vec<Bound>>> {
+    let (target, route) = (&*run.plan.ends.target, &run.plan.routes[job.place]);
+    let mut bounds = Vec::new();
+    let mut reader = run.readers.take().await?;
+    for shard in &route.shards {
+        let by_size = (u128::from(shard.estimated_rows) * u128::from(CHUNK_BYTES)
+            / u128::from(shard.estimated_bytes.max(1)))
+        .max(1) as u64;
+        bounds.push(
+            reader
+                .split(
+                    &shard.scan,
+                    shard.estimated_rows,
+                    shard.chunk_rows.unwrap_or(by_size),
+                    shard.chunk_rows.is_some(),
+                )
+                .await?,
+        );
+    }
+    drop(reader);
+
+    if route.staged {
+        let plain = |column: &Column| Column {
+            default: None,
+            sequence: None,
+            stamped_on_update: false,
+            comment: None,
+            ..column.clone()
+        };
+        let stage = Table {
+            name: table.name.clone(),
+            columns: table.columns.iter().map(plain).collect(),
+            primary_key: binding.merge_key.clone(),
+            ..Table::default()
+        };
+        target
+            .alter(&Change::CreateStage { stage: Box::new(stage), like: job.actual.name.clone() }.on(&table.name))
+            .await?;
+    }
+    let is_cut = bounds.len() > 1 || bounds.iter().any(|bounds| !bounds.is_empty());
+    let resumable =
+        is_cut && route.shards.iter().zip(&bounds).all(|(shard, bounds)| shard.resumable || bounds.is_empty());
+    let has_leftovers = !route.staged && route.existing.is_some();
+    if resumable || has_leftovers || !job.done.is_empty() {
+        let mut commit = target.begin().await?;
+        if has_leftovers {
+            commit.clear(&table.name).await?;
+        }
+        let stale = job.done.drain(..).map(|chunk| job.claim.delete_chunk(&chunk)).collect();
+        let stored = resumable.then(|| bounds.clone());
+        job.claim
+            .save(commit, stale, |state| state.copy.iter_mut().for_each(|copy| copy.bounds.clone_from(&stored)))
+            .await?;
+    }
+    Ok(bounds)
+}

@@ -1,0 +1,127 @@
+//! Batches on their way through a shard's guests. Guests run off the async threads, on every core.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow_array::UInt32Array;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::Meter;
+use super::pace::Pace;
+use crate::batch::Batch;
+use crate::error::{Error, Result};
+use crate::guest::{MAX_BATCH_ROWS, Transformed};
+use crate::plan::{KeyView, Shard, Slot, Stage};
+use crate::progress::Tally;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+/// More calls at once would only mean more instances in memory.
+static GUEST_CALLS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*CORES));
+
+type Batches<'a> = BoxStream<'a, Result<Batch>>;
+
+pub struct Flow<'a> {
+    shard: &'a Shard,
+    batch_bytes: usize,
+    pace: &'a Pace,
+    meter: &'a Meter,
+    read: AtomicU64,
+    filtered: AtomicU64,
+    added: AtomicU64,
+}
+
+/// Words an error about one row of a batch, with that row's key.
+pub fn blame(error: Error, key: &KeyView, batch: &Batch) -> Error {
+    let Some(rejection) = error.rejection() else { return error };
+    let column = rejection.column.as_ref().map(|name| format!(", column {name}")).unwrap_or_default();
+    let subject = format!("{}{column}", key.describe(batch, rejection.row));
+    error.about(subject)
+}
+
+fn first_rejection(rejected: Vec<crate::error::Rejection>) -> Result<()> {
+    rejected.into_iter().min_by_key(|rejection| rejection.row).map_or(Ok(()), |rejection| Err(rejection.into()))
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(shard: &'a Shard, batch_bytes: usize, pace: &'a Pace, meter: &'a Meter) -> Self {
+        Self { shard, batch_bytes, pace, meter, read: 0.into(), filtered: 0.into(), added: 0.into() }
+    }
+
+    pub fn tally(&self) -> Tally {
+        let (read, filtered, added) = (self.read.load(Relaxed), self.filtered.load(Relaxed), self.added.load(Relaxed));
+        Tally { read, filtered, added, written: read + added - filtered }
+    }
+
+    pub fn through_stages(&self, mut read: mpsc::Receiver<Batch>) -> Batches<'_> {
+        let admitted = stream::poll_fn(move |context| read.poll_recv(context)).then(move |mut batch| async move {
+            self.pace.admit(batch.rows).await;
+            self.read.fetch_add(batch.rows as u64, Relaxed);
+            self.meter.advance(batch.rows as u64);
+            first_rejection(std::mem::take(&mut batch.rejected))
+                .map_err(|error| blame(error, &self.shard.source_key, &batch))?;
+            Ok(batch)
+        });
+        self.shard.stages.iter().fold(admitted.boxed(), |batches, stage| self.through(stage, batches))
+    }
+
+    fn through<'b>(&'b self, stage: &'b Stage, batches: Batches<'b>) -> Batches<'b> {
+        let called = batches.map_ok(move |batch| {
+            let input = Batch::new(batch.rows, stage.reads.iter().map(|&place| batch.columns[place].clone()).collect());
+            let (transformer, secret) = (stage.transformer.clone(), stage.secret.clone());
+            // Started at once, so that it runs while earlier batches are written.
+            let call = tokio::spawn(async move {
+                let _core = GUEST_CALLS.acquire().await;
+                tokio::task::spawn_blocking(move || transformer.apply(&input, &secret)).await
+            });
+            async move {
+                let checked = call
+                    .await??
+                    .and_then(|mut output| first_rejection(std::mem::take(&mut output.rejected)).map(|()| output));
+                let output = checked.map_err(|error| blame(error, &stage.key, &batch))?;
+                Ok(stream::iter(self.assemble(stage, batch, output)))
+            }
+        });
+        called.try_buffered((*CORES).clamp(2, 4)).try_flatten().boxed()
+    }
+
+    /// Joins a guest's columns with those that it never saw. A fan-out comes in pieces, made one at a time.
+    fn assemble<'b>(
+        &self,
+        stage: &'b Stage,
+        input: Batch,
+        output: Transformed,
+    ) -> impl Iterator<Item = Result<Batch>> + use<'b> {
+        let rows = output.sources.as_ref().map_or(input.rows, UInt32Array::len);
+        let passed = output.sources.as_ref().map_or(rows, |sources| sources.values().chunk_by(|a, b| a == b).count());
+        self.filtered.fetch_add((input.rows - passed) as u64, Relaxed);
+        self.added.fetch_add((rows - passed) as u64, Relaxed);
+        let (batch_bytes, mut start) = (self.batch_bytes, 0);
+        std::iter::from_fn(move || {
+            let length = match &output.sources {
+                Some(sources) if rows > passed => {
+                    let mut bytes = 0;
+                    let has_room = |&&row: &&u32| {
+                        let had_room = bytes < batch_bytes;
+                        bytes += input.columns.iter().map(|values| values.size_of(row as usize)).sum::<usize>();
+                        had_room
+                    };
+                    sources.values()[start..].iter().take(MAX_BATCH_ROWS).take_while(has_room).count()
+                }
+                _ => rows - start,
+            };
+            let sources = output.sources.as_ref().map(|sources| sources.slice(start, length));
+            let column = |slot: &Slot| match (*slot, &sources) {
+                (Slot::Written(place), _) => Ok(output.columns[place].slice(start, length)),
+                (Slot::Kept(place), Some(sources)) => input.columns[place].take(sources),
+                (Slot::Kept(place), None) => Ok(input.columns[place].clone()),
+            };
+            let piece =
+                (length > 0).then(|| Ok(Batch::new(length, stage.slots.iter().map(column).collect::<Result<_>>()?)));
+            start += length;
+            piece
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! A table's first rows as text, before and after its guests. Nothing is written.
+
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use rowferry_value::text;
+use serde::Serialize;
+
+use super::Meter;
+use super::binding::Binding;
+use super::flow::{self, Flow};
+use super::pace::Pace;
+use crate::batch::{Batch, BatchSize};
+use crate::connector::{KeyRange, Outlet, Scan, Source};
+use crate::error::{Error, Result};
+use crate::guest::MAX_BATCH_ROWS;
+use crate::plan::{Plan, Route};
+use crate::progress::Tally;
+use crate::schema::{Column, Table};
+
+const SIZE: BatchSize = BatchSize { rows: MAX_BATCH_ROWS, bytes: 1 << 20 };
+
+#[derive(Debug, Serialize)]
+pub struct Sample {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Option<String>>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Preview {
+    pub before: Sample,
+    pub after: Sample,
+    pub tally: Tally,
+    /// What would have stopped the table.
+    pub error: Option<Error>,
+}
+
+impl Sample {
+    fn new(columns: &[Column], batches: &[Batch]) -> Self {
+        let row = |batch: &Batch, row: usize| {
+            columns
+                .iter()
+                .zip(&batch.columns)
+                .map(|(column, values)| text::to_string(column.ty, values.cell(row)))
+                .collect()
+        };
+        let rows = batches.iter().flat_map(|batch| (0..batch.rows).map(move |place| row(batch, place)));
+        Self { columns: columns.iter().map(|column| column.name.clone()).collect(), rows: rows.collect() }
+    }
+}
+
+async fn first_rows(source: &dyn Source, scan: &Scan, rows: u64) -> Result<Vec<Batch>> {
+    let scan = Scan { limit: Some(rows), ordered: true, ..scan.clone() };
+    let mut reader = source
+        .snapshot(&[&scan], 1, false)
+        .await?
+        .pop()
+        .ok_or_else(|| Error::failed("the source gave no connection"))?;
+    let (outlet, mut receiver) = Outlet::channel(&scan.columns, SIZE, 1);
+    let reading = tokio::spawn(async move {
+        let outcome = reader.read(&scan, &KeyRange::default(), outlet).await;
+        reader.close().await;
+        outcome
+    });
+    let mut batches = Vec::new();
+    while let Some(batch) = receiver.recv().await {
+        batches.push(batch);
+    }
+    reading.await?.map(|()| batches)
+}
+
+pub async fn sample(source: &dyn Source, table: &Table, rows: u64) -> Result<Sample> {
+    let scan = Scan {
+        table: table.name.clone(),
+        kind: table.kind,
+        columns: table.columns.clone(),
+        chunk_key: source.chunk_key(table),
+        ..Scan::default()
+    };
+    let batches = first_rows(source, &scan, rows).await?;
+    match batches.iter().flat_map(|batch| &batch.rejected).next() {
+        Some(rejection) => Err(Error::failed(&rejection.reason)
+            .about(format_args!("column {}", rejection.column.as_deref().unwrap_or_default()))),
+        None => Ok(Sample::new(&table.columns, &batches)),
+    }
+}
+
+/// Takes the rows from the route's first shard.
+pub async fn preview(plan: &Plan, route: &Route, rows: u64) -> Result<Preview> {
+    let shard = &route.shards[0];
+    let before = first_rows(&*plan.ends.source, &shard.scan, rows).await?;
+    let (sender, receiver) = tokio::sync::mpsc::channel(before.len() + 1);
+    before.iter().for_each(|batch| drop(sender.try_send(batch.clone())));
+    drop(sender);
+
+    let binding = Binding::new(route, &route.table, plan.ends.target.design(), Timestamp::now())?;
+    let (pace, meter, mut after) = (Pace::new(None), Meter::default(), Vec::new());
+    let flow = Flow::new(shard, SIZE.bytes, &pace, &meter);
+    let outcome = flow.through_stages(receiver).try_for_each(|batch| {
+        let output = binding.output(shard, &batch).map_err(|error| flow::blame(error, &shard.final_key, &batch));
+        std::future::ready(output.map(|output| after.push(output)))
+    });
+    let error = outcome.await.err();
+    Ok(Preview {
+        before: Sample::new(&shard.scan.columns, &before),
+        after: Sample::new(&binding.table.columns, &after),
+        tally: flow.tally(),
+        error,
+    })
+}

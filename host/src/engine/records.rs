@@ -1,0 +1,109 @@
+//! Reading and changing a pipeline's progress, without moving rows.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::setup::{drop_old_stages, list_stages};
+use crate::config::WriteMode;
+use crate::connector::Target;
+use crate::error::{Error, Result, suggest};
+use crate::plan::Plan;
+use crate::progress::{Claim, Ledger};
+
+#[derive(Debug, Serialize)]
+pub struct TableStatus {
+    pub table: String,
+    pub write: WriteMode,
+    /// `copied`, `copying`, `failed` or `reset`. A copy that was killed is still `copying`.
+    pub state: &'static str,
+    /// Of an unfinished copy that can resume: chunks committed, and chunks in all.
+    pub chunks: Option<(usize, usize)>,
+    /// Written by the unfinished copy so far, or else by the last one.
+    pub rows: u64,
+    /// The moment of the source that the table shows.
+    pub as_of: Option<Timestamp>,
+    pub lag_seconds: Option<i64>,
+    pub error: Option<String>,
+}
+
+pub async fn status(target: &dyn Target, pipeline: &str) -> Result<Vec<TableStatus>> {
+    let ledger = Ledger::read(target, pipeline).await?;
+    let status = |Claim { state, .. }: &Claim| {
+        let copy = state.copy.as_ref().filter(|copy| !copy.appended);
+        let chunks: Vec<_> = ledger
+            .chunks
+            .get(&state.table)
+            .into_iter()
+            .flatten()
+            .filter(|chunk| chunk.generation == state.generation)
+            .collect();
+        let planned =
+            copy.and_then(|copy| copy.bounds.as_ref()).map(|bounds| bounds.iter().map(|bounds| bounds.len() + 1).sum());
+        let as_of = state.finished.as_ref().map(|finished| finished.as_of);
+        TableStatus {
+            table: state.table.short(&target.server().default_schema),
+            write: state.write,
+            state: match (&state.error, copy, as_of) {
+                (Some(_), ..) => "failed",
+                (_, Some(_), _) => "copying",
+                (.., Some(_)) => "copied",
+                _ => "reset",
+            },
+            chunks: planned.map(|planned| (chunks.len(), planned)),
+            rows: match (planned, &state.finished) {
+                (None, Some(finished)) => finished.rows,
+                _ => chunks.iter().map(|chunk| chunk.tally.written).sum(),
+            },
+            as_of,
+            lag_seconds: as_of.map(|as_of| Timestamp::now().duration_since(as_of).as_secs().max(0)),
+            error: state.error.clone(),
+        }
+    };
+    Ok(ledger.tables.values().map(status).collect())
+}
+
+/// Stores a plan that was made with [`Scope::accepting`](crate::plan::Scope).
+pub async fn accept(plan: &Plan) -> Result<()> {
+    let steps: Vec<_> =
+        plan.waiting.iter().flat_map(|wait| wait.steps.clone()).chain(plan.ledger.put(&plan.state)).collect();
+    plan.ends.target.prepare().await?;
+    plan.ends.target.begin().await?.commit(&steps).await
+}
+
+/// Forgets the progress of these tables, or of all, and returns their names. Who owns a table, and
+/// what has been accepted, stays.
+pub async fn reset(target: &dyn Target, pipeline: &str, tables: &[String]) -> Result<Vec<String>> {
+    let mut ledger = Ledger::read(target, pipeline).await?;
+    let home = &target.server().default_schema;
+    let names = |claim: &Claim| {
+        let sources = claim.state.shards.iter().flat_map(|shard| [shard.name.clone(), shard.to_string()]);
+        sources.chain([claim.state.table.short(home), claim.state.table.to_string()]).collect::<Vec<_>>()
+    };
+    let known: std::collections::BTreeSet<_> = ledger.tables.values().flat_map(names).collect();
+    if let Some(name) = tables.iter().find(|name| !known.contains(*name)) {
+        let advice = suggest(name, &known).unwrap_or_else(|| "the pipeline has not run yet".into());
+        return Err(Error::usage(format!("the pipeline has no progress for a table `{name}`")).advise(advice));
+    }
+    let mut claims: Vec<_> = ledger
+        .tables
+        .values_mut()
+        .filter(|claim| tables.is_empty() || names(claim).iter().any(|name| tables.contains(name)))
+        .collect();
+    if claims.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut chunks = Vec::new();
+    for claim in &mut claims {
+        chunks
+            .extend(ledger.chunks.get(&claim.state.table).into_iter().flatten().map(|chunk| claim.delete_chunk(chunk)));
+        let state = &mut claim.state;
+        (state.copy, state.finished, state.source_schema, state.error) = (None, None, None, None);
+        state.generation += 1;
+    }
+    Claim::save_all(&mut claims, target.begin().await?, chunks).await?;
+    let stages = list_stages(target).await?;
+    for claim in &claims {
+        drop_old_stages(target, claim, &stages).await?;
+    }
+    Ok(claims.iter().map(|claim| claim.state.table.short(home)).collect())
+}

@@ -1,0 +1,154 @@
+//! Before any row moves: claim the tables, and make them ready.
+
+use std::collections::HashMap;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+
+use super::foreign_keys::{self, Link};
+use super::{Ended, TableReport};
+use crate::connector::Target;
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Route};
+use crate::progress::{ChunkState, Claim, CopyState, Ledger};
+use crate::schema::{Change, NamePattern, OWN_PREFIX, Table, TableName};
+
+/// A table that is ready for its rows.
+pub struct Job {
+    /// Of its route.
+    pub place: usize,
+    pub claim: Claim,
+    /// The target table as it now is.
+    pub actual: Table,
+    /// Chunks that an earlier run of this same copy committed.
+    pub done: Vec<ChunkState>,
+    pub resumes: bool,
+    /// Columns that could not be given their new type.
+    pub unchanged: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Ready {
+    pub jobs: Vec<Job>,
+    pub failed: Vec<Ended>,
+    pub links: Vec<Link>,
+}
+
+pub fn stage_name(target: &dyn Target, claim: &Claim) -> TableName {
+    TableName::new(&target.server().default_schema, format!("{}{}", claim.stage_prefix(), claim.state.generation))
+}
+
+pub async fn list_stages(target: &dyn Target) -> Result<Vec<TableName>> {
+    let pattern = NamePattern::new(&target.server().default_schema, &format!("{OWN_PREFIX}stage_*"));
+    Ok(target.list(&[pattern]).await?.into_iter().map(|listed| listed.name).collect())
+}
+
+/// Drops a table's stages of earlier generations. A later one belongs to a process that took over.
+pub async fn drop_old_stages(target: &dyn Target, claim: &Claim, stages: &[TableName]) -> Result<()> {
+    let prefix = claim.stage_prefix();
+    let generation = |stage: &TableName| stage.name.strip_prefix(&prefix)?.parse::<u64>().ok();
+    for stage in
+        stages.iter().filter(|stage| generation(stage).is_some_and(|generation| generation < claim.state.generation))
+    {
+        target.alter(&Change::DropStage.on(stage)).await?;
+    }
+    Ok(())
+}
+
+/// The record that starts a copy or takes up an unfinished one, and whether it does the latter.
+fn claim(target: &dyn Target, route: &Route, stages: &[TableName]) -> (Claim, bool) {
+    let mut claim = route.claim.clone();
+    let rows_remain = !route.staged || stages.contains(&stage_name(target, &claim));
+    let goes_on = |copy: &CopyState| {
+        copy.appended || copy.fingerprint == route.fingerprint && copy.bounds.is_some() && rows_remain
+    };
+    let resumes = claim.state.copy.as_ref().is_some_and(goes_on);
+    if !resumes {
+        claim.state.generation += 1;
+        claim.state.copy = Some(CopyState {
+            fingerprint: route.fingerprint.clone(),
+            started: Timestamp::now(),
+            bounds: None,
+            appended: false,
+        });
+    }
+    claim.state.error = None;
+    route.note_intent(&mut claim.state);
+    foreign_keys::note_intent(route, &mut claim.state);
+    (claim, resumes)
+}
+
+pub async fn prepare(plan: &Plan) -> Result<Ready> {
+    let target = &*plan.ends.target;
+    target.prepare().await?;
+    let stages = if plan.ledger.tables.is_empty() { Vec::new() } else { list_stages(target).await? };
+    let (mut claims, resumes): (Vec<_>, Vec<_>) = plan.routes.iter().map(|route| claim(target, route, &stages)).unzip();
+    Claim::save_all(
+        &mut claims.iter_mut().collect::<Vec<_>>(),
+        target.begin().await?,
+        plan.ledger.put(&plan.state).into_iter().collect(),
+    )
+    .await?;
+    // The process before this one may have committed chunks since the plan was made, and no more now.
+    let was_busy = plan.ledger.tables.values().any(|claim| claim.state.copy.is_some());
+    let mut chunks =
+        if was_busy { Ledger::read(target, &plan.ledger.pipeline).await?.chunks } else { plan.ledger.chunks.clone() };
+
+    for schema in plan.missing_schemas().await? {
+        target.alter(&Change::CreateSchema.on(&TableName::new(schema, ""))).await?;
+    }
+    let links = foreign_keys::release(plan).await?;
+    let jobs = claims.into_iter().zip(resumes).enumerate().map(|(place, (claim, resumes))| {
+        let done = chunks.remove(&claim.state.table).unwrap_or_default();
+        Job { place, claim, actual: Table::default(), done, resumes, unchanged: Vec::new(), warnings: Vec::new() }
+    });
+    let stages = &stages;
+    let changed = stream::iter(jobs.collect::<Vec<_>>())
+        .map(|mut job| async move { (change(plan, &mut job, stages).await, job) });
+    let changed: Vec<_> = changed.buffered(plan.limits.workers.get()).collect().await;
+
+    // Only the catalog knows what the server made of a type's name.
+    let altered: Vec<_> =
+        plan.routes.iter().filter(|route| !route.before.is_empty()).map(|route| route.table.name.clone()).collect();
+    let rules = target.design().rules();
+    let mut described: HashMap<_, _> =
+        target.describe(&altered).await?.into_iter().map(|table| (rules.fold_table(&table.name), table)).collect();
+    let mut ready = Ready { jobs: Vec::new(), failed: Vec::new(), links };
+    for (outcome, mut job) in changed {
+        let route = &plan.routes[job.place];
+        let actual = described.remove(&rules.fold_table(&route.table.name)).or_else(|| route.existing.clone());
+        match outcome.and_then(|()| actual.ok_or_else(|| Error::failed("the table vanished from the target"))) {
+            Ok(actual) => ready.jobs.push(Job { actual, ..job }),
+            Err(error) => {
+                let error = super::copy::record_failure(target, &mut job.claim, error).await;
+                ready.failed.push(Ended {
+                    place: job.place,
+                    claim: job.claim,
+                    report: TableReport { error: Some(error), ..TableReport::new(route) },
+                });
+            }
+        }
+    }
+    Ok(ready)
+}
+
+async fn change(plan: &Plan, job: &mut Job, stages: &[TableName]) -> Result<()> {
+    let target = &*plan.ends.target;
+    drop_old_stages(target, &job.claim, stages).await?;
+    for ddl in &plan.routes[job.place].before {
+        match (target.alter(ddl).await, &ddl.change) {
+            // A view may be in the way. Each value is checked against the old type all the same.
+            (Err(error), Change::Retype { column, .. }) => {
+                job.warnings.push(format!("column {column} keeps its type: {}", error.message()));
+                job.unchanged.push(column.clone());
+            }
+            (Ok(()), Change::DropIndex(name))
+                if plan.routes[job.place].table.indexes.iter().all(|index| index.name != *name) =>
+            {
+                job.claim.state.indexes.remove(name);
+            }
+            (outcome, _) => outcome?,
+        }
+    }
+    Ok(())
+}

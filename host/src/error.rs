@@ -1,0 +1,146 @@
+//! One error type, which says whose fault it is and what to do about it.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The command line or the pipeline is wrong, and nothing was changed.
+    Usage,
+    /// A server, a file or a guest failed.
+    Failed,
+    /// A row cannot be carried exactly.
+    BadRow,
+    /// Two rows share a key or a unique value.
+    Duplicate,
+    /// Another process has taken over.
+    Superseded,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: Kind,
+    message: String,
+    advice: Option<String>,
+    excerpt: Option<String>,
+    rejection: Option<Rejection>,
+}
+
+/// A row of a batch that cannot go on. Only the engine knows its key, so it words the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub row: usize,
+    pub column: Option<String>,
+    /// Never holds a source value.
+    pub reason: String,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), advice: None, excerpt: None, rejection: None }))
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(Kind::Usage, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(Kind::Failed, message)
+    }
+
+    /// Says what to do about it.
+    pub fn advise(mut self, advice: impl Into<String>) -> Self {
+        self.0.advice = Some(advice.into());
+        self
+    }
+
+    /// Says what it happened to.
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// Shows the lines of the pipeline file that caused it.
+    pub fn with_excerpt(mut self, excerpt: String) -> Self {
+        self.0.excerpt = Some(excerpt);
+        self
+    }
+
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn advice(&self) -> Option<&str> {
+        self.0.advice.as_deref()
+    }
+
+    pub fn rejection(&self) -> Option<&Rejection> {
+        self.0.rejection.as_ref()
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        if self.kind() == Kind::Usage { 2 } else { 1 }
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        let mut error = Self::new(Kind::BadRow, rejection.reason.clone());
+        error.0.rejection = Some(rejection);
+        error
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::failed(format!("a worker ended unexpectedly: {error}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        if let Some(excerpt) = &self.0.excerpt {
+            write!(f, "\n{excerpt}")?;
+        }
+        self.0.advice.iter().try_for_each(|advice| write!(f, "\n  help: {advice}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl serde::Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::json!({"message": self.0.message, "advice": self.0.advice}).serialize(serializer)
+    }
+}
+
+/// Names the file in an I/O error.
+pub fn file_error(path: &std::path::Path) -> impl Fn(std::io::Error) -> Error + '_ {
+    move |error| Error::failed(error.to_string()).about(path.display())
+}
+
+/// "did you mean …?" with the candidates closest to a name that was not found.
+pub fn suggest<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
+    let name = name.to_lowercase();
+    let score = |candidate: S| (strsim::jaro_winkler(&name, &candidate.as_ref().to_lowercase()), candidate);
+    let mut scored: Vec<_> = candidates.into_iter().map(score).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let best = scored.first()?.0;
+    let close = scored.iter().take(3).filter(|(score, _)| best - score < 0.05);
+    let names = close.map(|(_, candidate)| format!("`{}`", candidate.as_ref())).collect::<Vec<_>>().join(" or ");
+    Some(if best >= 0.7 { format!("did you mean {names}?") } else { format!("the nearest is {names}") })
+}

@@ -1,0 +1,17 @@
+//! WebAssembly guests: loading them, and calling them within limits.
+
+mod abi;
+mod answers;
+mod columns;
+mod instance;
+mod runtime;
+mod transformer;
+
+pub use answers::{Declaration, Transformed};
+pub use instance::GuestLimits;
+pub use runtime::Guest;
+pub use transformer::{MAX_BATCH_ROWS, Transformer};
+
+/// `hash`, `mask` and `filter`.
+pub const STOCK: &[u8] = include_bytes!("../../../guest-sdk/built/stock.wasm");
+pub const WIT: &str = include_str!("../../../guest-sdk/wit/guest.wit");

@@ -1,0 +1,20 @@
+//! rowferry's host. Dependencies point one way: cli → engine → plan → connector, guest → schema.
+
+pub mod batch;
+pub mod cli;
+pub mod config;
+pub mod connector;
+mod digest;
+pub mod engine;
+pub mod error;
+pub mod guest;
+pub mod plan;
+pub mod progress;
+pub mod schema;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,241 @@
+//! From a pipeline and two catalogs to everything that a run will do. Planning changes nothing.
+
+mod columns;
+mod constraints;
+mod evolve;
+mod exposure;
+mod guests;
+mod ownership;
+mod route;
+mod select;
+mod settings;
+mod shape;
+mod shard;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use columns::{Chooser, Output};
+pub use route::{CHANGED_AT, DELETED, OP, Route};
+pub use shard::{Feed, KeyView, Shard, Slot, Stage};
+
+use crate::config::{Limits, Pipeline};
+use crate::connector::{self, Source, Step, Target};
+use crate::error::{Error, Result};
+use crate::progress::{Ledger, PipelineState};
+use crate::schema::{Table, TableName};
+
+/// A pipeline's open databases.
+#[derive(Clone)]
+pub struct Ends {
+    pub source: Arc<dyn Source>,
+    pub target: Arc<dyn Target>,
+}
+
+impl Ends {
+    pub async fn open(pipeline: &Pipeline) -> Result<Self> {
+        let connections = pipeline.limits.workers.get() + 1;
+        let (source, target) = tokio::try_join!(
+            connector::open_source(&pipeline.source, connections),
+            connector::open_target(&pipeline.target, connections)
+        )?;
+        Ok(Self { source, target })
+    }
+
+    pub fn are_one(&self) -> bool {
+        self.source.server().is_same_as(self.target.server())
+    }
+
+    pub async fn close(&self) {
+        tokio::join!(self.source.close(), self.target.close());
+    }
+}
+
+/// What to plan.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// Source or target names. Without any, every table.
+    pub tables: Vec<String>,
+    /// Plans as if all that waits had been accepted, and still lists it.
+    pub accepting: bool,
+}
+
+/// Something that waits for `accept`.
+#[derive(Debug)]
+pub struct Wait {
+    pub what: String,
+    /// What accepting it stores, besides the pipeline's state.
+    pub steps: Vec<Step>,
+}
+
+/// A table that this run leaves alone, while the others go on.
+#[derive(Debug)]
+pub struct Stopped {
+    pub label: String,
+    pub error: Error,
+}
+
+pub struct Plan {
+    pub ends: Ends,
+    pub limits: Limits,
+    pub ledger: Ledger,
+    /// The pipeline's state from this run on.
+    pub state: PipelineState,
+    pub routes: Vec<Route>,
+    pub stopped: Vec<Stopped>,
+    pub waiting: Vec<Wait>,
+}
+
+/// What every step of planning shares.
+struct Planner<'a> {
+    pipeline: &'a Pipeline,
+    ends: &'a Ends,
+    ledger: &'a Ledger,
+    guests: guests::Guests,
+    guard: exposure::Guard<'a>,
+    mentions: shape::Mentions,
+    accepting: bool,
+    waiting: Vec<Wait>,
+}
+
+/// Why a table has no route.
+enum Halt {
+    /// Nothing may run.
+    Pipeline(Error),
+    Table(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Pipeline(error)
+    }
+}
+
+impl Planner<'_> {
+    fn accept_advice(&self) -> String {
+        format!("if that is meant, run `rowferry accept {}`", self.pipeline.origin.path().display())
+    }
+
+    /// Notes something that stops a table until it is accepted.
+    fn wait(&mut self, what: String, steps: Vec<Step>) -> Result<(), Halt> {
+        let error = Error::failed(&what).advise(self.accept_advice());
+        self.waiting.push(Wait { what, steps });
+        if self.accepting { Ok(()) } else { Err(Halt::Table(error)) }
+    }
+
+    /// The state to start from, if the source is the one that filled the target.
+    fn recognise_source(&mut self) -> Result<PipelineState> {
+        let server = self.ends.source.server();
+        let source = match server.own_schemas.as_str() {
+            "*" => server.identity.clone(),
+            schema => format!("{}/{schema}", server.identity),
+        };
+        let fresh = PipelineState { source, source_url: self.pipeline.source.to_string(), ..PipelineState::default() };
+        let Some(stored) = &self.ledger.state else { return Ok(fresh) };
+        if stored.source == fresh.source {
+            return Ok(stored.clone());
+        }
+        let what = format!(
+            "pipeline {} filled this target from another source ({}, {}), and now reads {} ({})",
+            self.pipeline.name, stored.source_url, stored.source, fresh.source_url, fresh.source
+        );
+        let advice = format!("{}; otherwise give this pipeline another `name`", self.accept_advice());
+        match self.wait(what, Vec::new()) {
+            Ok(()) => Ok(PipelineState { exposure: stored.exposure.clone(), guarded: stored.guarded, ..fresh }),
+            Err(Halt::Table(error) | Halt::Pipeline(error)) => Err(Error::usage(error.message()).advise(advice)),
+        }
+    }
+}
+
+fn by_name(tables: Vec<Table>, fold: impl Fn(&TableName) -> TableName) -> HashMap<TableName, Table> {
+    tables.into_iter().map(|table| (fold(&table.name), table)).collect()
+}
+
+impl Plan {
+    pub async fn build(pipeline: &Pipeline, ends: &Ends, scope: &Scope) -> Result<Self> {
+        let guests = tokio::task::block_in_place(|| guests::Guests::load(pipeline))?;
+        let ledger = Ledger::read(&*ends.target, &pipeline.name).await?;
+        let guard = exposure::Guard::new(pipeline, ledger.state.as_ref());
+        let mut planner = Planner {
+            pipeline,
+            ends,
+            ledger: &ledger,
+            guests,
+            guard,
+            mentions: shape::Mentions::default(),
+            accepting: scope.accepting,
+            waiting: Vec::new(),
+        };
+        let mut state = planner.recognise_source()?;
+
+        let selected = select::select(pipeline, ends, &ledger).await?;
+        planner.guard.note_selected(&selected);
+        let groups = select::narrow(selected, &scope.tables, ends)?;
+        let groups = planner.hold_new_tables(groups);
+        let source_names: Vec<_> =
+            groups.iter().flat_map(|group| &group.shards).map(|shard| shard.source.clone()).collect();
+        let target_names: Vec<_> = groups.iter().map(|group| group.target.clone()).collect();
+        let (sources, targets) =
+            tokio::try_join!(ends.source.describe(&source_names), ends.target.describe(&target_names))?;
+        let rules = ends.target.design().rules();
+        let (mut sources, mut targets) =
+            (by_name(sources, TableName::clone), by_name(targets, |name| rules.fold_table(name)));
+        for table in sources.values_mut() {
+            ends.source.examine(table).await.map_err(|error| error.about(&table.name.name))?;
+        }
+
+        let (mut routes, mut stopped) = (Vec::new(), Vec::new());
+        for group in groups {
+            let (label, existing) = (
+                group.target.short(&ends.target.server().default_schema),
+                targets.remove(&rules.fold_table(&group.target)),
+            );
+            match tokio::task::block_in_place(|| planner.route(&label, group, &mut sources, existing)) {
+                Ok(route) => routes.push(route),
+                Err(Halt::Table(error)) => stopped.push(Stopped { label, error }),
+                Err(Halt::Pipeline(error)) => return Err(error),
+            }
+        }
+        if scope.tables.is_empty() && stopped.is_empty() && planner.waiting.is_empty() {
+            planner.mentions.check(pipeline)?;
+        }
+        constraints::connect(&mut routes, ends);
+        for route in &mut routes {
+            route
+                .plan_changes(ends.target.design(), ends.source.server().engine)
+                .map_err(|error| error.about(&route.label))?;
+            route.probe(ends).await?;
+        }
+        planner.guard.store(&mut state, scope.accepting);
+        let waiting = planner.waiting;
+        Ok(Self { ends: ends.clone(), limits: pipeline.limits.clone(), ledger, state, routes, stopped, waiting })
+    }
+
+    /// Missing privileges and settings, each with its fix.
+    pub async fn advice(&self) -> Result<Vec<String>> {
+        let sources: Vec<_> =
+            self.routes.iter().flat_map(|route| &route.shards).map(|shard| shard.scan.table.clone()).collect();
+        let names = |exists: bool| {
+            self.routes
+                .iter()
+                .filter(move |route| route.existing.is_some() == exists)
+                .map(|route| route.table.name.clone())
+        };
+        let (new, existing): (Vec<_>, Vec<_>) = (names(false).collect(), names(true).collect());
+        Ok([self.ends.source.source_advice(&sources).await?, self.ends.target.target_advice(&new, &existing).await?]
+            .concat())
+    }
+
+    /// The schemas that must be created first.
+    pub async fn missing_schemas(&self) -> Result<Vec<String>> {
+        let home = &self.ends.target.server().default_schema;
+        let new =
+            self.routes.iter().filter(|route| route.existing.is_none()).map(|route| route.table.name.schema.clone());
+        let mut wanted: std::collections::BTreeSet<_> = new.filter(|schema| schema != home).collect();
+        if !wanted.is_empty() {
+            let present = self.ends.target.schemas().await?;
+            wanted.retain(|schema| !present.contains(schema));
+        }
+        Ok(wanted.into_iter().collect())
+    }
+}

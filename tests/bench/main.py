@@ -1,0 +1,25 @@
+"""Time rowferry beside its peers, and check every result."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import copies
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(copies.ROUTES)}; default: all")
+    parser.add_argument("--scale", type=float, default=0.2, help="TPC-H scale factor (default: 0.2)")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each tool (default: 3)")
+    parser.add_argument("--no-peers", action="store_true", help="time rowferry alone")
+    options = parser.parse_args()
+    parts = options.parts or list(copies.ROUTES)
+    if unknown := set(parts) - set(copies.ROUTES):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
+        copies.run(parts, options.scale, options.runs, not options.no_peers, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# Finds or installs the programs that the tests need. Nothing here needs root or changes the system:
+# all of it goes into one folder, which can be deleted at any time.
+
+scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# Not under HOME, where the unprivileged user that root runs PostgreSQL as could not read it.
+tools=${ROWFERRY_TOOLS:-/var/tmp/rowferry-tools-$(id -u)}
+mkdir -p "$tools"
+if [[ ! -O $tools ]]; then
+  echo "$tools belongs to another user; set ROWFERRY_TOOLS to a folder of your own" >&2
+  exit 1
+fi
+
+# once NAME DESCRIPTION COMMAND...: runs an installation, unless the same one has succeeded before.
+once() {
+  local stamp=$tools/$1.installed description=$2
+  shift 2
+  [[ -f $stamp && $(<"$stamp") == "$*" ]] && return
+  echo "installing $description into $tools" >&2
+  "$@" >&2
+  echo "$*" >"$stamp"
+}
+
+pip_install() {
+  [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
+  "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+  local prefix=$tools/$1
+  shift
+  rm -rf "$prefix"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --always-copy --prefix "$prefix" --override-channels --channel conda-forge "$@"
+  else
+    pip_install py-rattler==0.28.0
+    "$tools/python/bin/python" "$scripts/conda_install.py" "$prefix" "$@"
+  fi
+}
+
+# deb_unpack FOLDER PACKAGE...: unpacks packages, and those of their dependencies that the system lacks.
+deb_unpack() {
+  local root=$tools/$1 state=$tools/apt
+  shift
+  if ! command -v apt-get >/dev/null; then
+    echo "install these with your package manager, and run this again: $*" >&2
+    return 1
+  fi
+  rm -rf "$root" "$state/archives"
+  mkdir -p "$root" "$state/lists/partial" "$state/archives/partial"
+  local apt=(apt-get -qq -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state" -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends --yes "$@"
+  for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$root"; done
+}
+
+need_servers() {
+  once mysql "MySQL 8.4 from conda-forge" conda_install mysql mysql-server=8.4 mysql-client=8.4
+  mysql_bin=$tools/mysql/bin
+
+  postgres_bin=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1 | xargs -r dirname || true)
+  if [[ -z $postgres_bin ]]; then
+    once postgres "PostgreSQL from conda-forge" conda_install postgres postgresql
+    postgres_bin=$tools/postgres/bin
+  fi
+
+  # conda-forge has no MariaDB server.
+  mariadb_home=$(PATH=$PATH:/usr/sbin command -v mariadb-install-db | xargs -r dirname | xargs -r dirname || true)
+  if [[ -z $mariadb_home ]]; then
+    once mariadb "MariaDB from the system's package archive" deb_unpack mariadb mariadb-{server,client}{,-core}
+    mariadb_home=$tools/mariadb/usr
+  fi
+  export mysql_bin postgres_bin mariadb_home
+}
+
+need_wasm_target() {
+  [[ -d $(rustc --print sysroot)/lib/rustlib/wasm32-unknown-unknown ]] && return
+  echo "installing Rust's wasm32-unknown-unknown target" >&2
+  rustup target add wasm32-unknown-unknown >&2 && return
+  once rust "a Rust with that target from conda-forge" conda_install rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
+  # For building guests only.
+  export ROWFERRY_GUEST_PATH=$tools/rust/bin
+}
