@@ -64,6 +64,12 @@ impl Error {
         self
     }
 
+    /// Calls something by the name that the user knows.
+    pub fn replacing(mut self, internal: &str, known: &str) -> Self {
+        self.0.message = self.0.message.replace(internal, known);
+        self
+    }
+
     /// Shows the lines of the pipeline file that caused it.
     pub fn with_excerpt(mut self, excerpt: String) -> Self {
         self.0.excerpt = Some(excerpt);

@@ -26,20 +26,24 @@ pub struct Civil {
 }
 
 /// Whether a day number stands for a date that only MySQL has.
+#[inline]
 pub fn is_odd(days: i64) -> bool {
     (FIRST_ODD_DAY..FIRST_ODD_DAY + ODD_DAYS).contains(&days)
 }
 
+#[inline]
 pub fn is_infinite(value: i64) -> bool {
     value == INFINITY || value == NEG_INFINITY
 }
 
 /// The microseconds in a clock reading.
+#[inline]
 pub fn clock(hours: i64, minutes: i64, seconds: i64, micros: i64) -> i64 {
     ((hours * 60 + minutes) * 60 + seconds) * SECOND + micros
 }
 
 impl Civil {
+    #[inline]
     pub fn from_days(days: i64) -> Self {
         if is_odd(days) {
             let packed = days - FIRST_ODD_DAY;
@@ -65,6 +69,7 @@ impl Civil {
     }
 
     /// The day number of a date that the calendar has.
+    #[inline]
     pub fn to_days(self) -> Option<i64> {
         let leap = self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0);
         let last_day = match self.month {
@@ -82,6 +87,7 @@ impl Civil {
     }
 
     /// The day number of a date as MySQL writes it, where the year 0 and impossible days are odd.
+    #[inline]
     pub fn to_days_or_odd(self) -> Option<i64> {
         let odd = || {
             let packed = (i64::from(self.year) * 13 + i64::from(self.month)) * 32 + i64::from(self.day);

@@ -92,6 +92,7 @@ impl Type {
         Self::Int { bits, unsigned: false }
     }
 
+    #[inline]
     pub fn layout(self) -> Layout {
         match self {
             Self::Int { bits: 64, unsigned: true } | Self::Bits { .. } => Layout::Decimal,
@@ -106,6 +107,7 @@ impl Type {
     }
 
     /// The least and greatest value of a type of whole numbers.
+    #[inline]
     pub fn int_range(self) -> Option<(i128, i128)> {
         match self {
             Self::Bool => Some((0, 1)),
@@ -116,6 +118,7 @@ impl Type {
     }
 
     /// Digits after the point of a decimal; 0 for every other type.
+    #[inline]
     pub fn scale(self) -> u16 {
         match self {
             Self::Decimal { scale, .. } => scale,
@@ -123,6 +126,7 @@ impl Type {
         }
     }
 
+    #[inline]
     pub fn is_number(self) -> bool {
         self.int_range().is_some()
             || matches!(self, Self::Float32 | Self::Float64 | Self::Decimal { .. } | Self::Numeric)

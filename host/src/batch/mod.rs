@@ -37,7 +37,7 @@ impl Values {
         builder.finish(&mut |_| {})
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, row: usize) -> Cell<'_> {
         match self {
             Self::Int(array) if array.is_valid(row) => Cell::Int(array.value(row)),

@@ -51,8 +51,8 @@ pub trait Source: Catalog {
     /// Fails if the scan would, for want of a privilege or over its filter. Reads no row.
     async fn probe(&self, scan: &Scan) -> Result<()>;
 
-    /// Missing privileges and settings that slow a copy of these tables, each with its fix.
-    async fn source_advice(&self, tables: &[TableName]) -> Result<Vec<String>>;
+    /// Server settings that slow a copy, each with its fix.
+    fn source_advice(&self) -> Vec<String>;
 
     /// Between one and `readers` readers, which all see these tables as of one moment.
     /// `written_meanwhile` says that the copy writes to this same database.

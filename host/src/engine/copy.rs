@@ -39,6 +39,7 @@ pub async fn copy_table(run: Arc<Run>, mut job: Job, meter: Arc<Meter>, parents:
         Err(error) => Err(error),
     };
     if let Err(error) = outcome {
+        let error = error.replacing(&stage_name(&*run.plan.ends.target, &job.claim).name, &route.table.name.name);
         report.error =
             Some(record_failure(&*run.plan.ends.target, &mut job.claim, explain(error, route, job.resumes)).await);
     }
@@ -70,13 +71,12 @@ pub async fn record_failure(target: &dyn Target, claim: &mut Claim, error: Error
         state.error = Some(error.message().to_owned());
         state.copy.iter_mut().filter(|_| error.kind() == Kind::Duplicate).for_each(|copy| copy.bounds = None);
     };
-    if error.kind() != Kind::Superseded
-        && let Ok(commit) = target.begin().await
-    {
-        // The target may be what failed, and the error that is returned matters more.
-        let _ = claim.save(commit, Vec::new(), change).await;
+    let saved = async { claim.save(target.begin().await?, Vec::new(), change).await }.await;
+    match saved {
+        // A rival's rows or DDL are then the cause of whatever went wrong.
+        Err(superseded) if superseded.kind() == Kind::Superseded => superseded,
+        _ => error,
     }
-    error
 }
 
 async fn load(run: &Arc<Run>, job: &mut Job, meter: &Arc<Meter>, report: &mut TableReport) -> Result<Arc<Binding>> {

@@ -30,7 +30,7 @@ use crate::plan::Plan;
 use crate::progress::Claim;
 
 /// Larger batches fall out of the processor's cache, and save no more round trips that matter.
-const MAX_BATCH_BYTES: usize = 2 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 /// A worker holds a batch that is being read, one that waits, and one as columns and as wire bytes,
 /// each in buffers that may be twice its size.
 const BATCHES_PER_WORKER: usize = 8;

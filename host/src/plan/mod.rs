@@ -213,8 +213,6 @@ impl Plan {
 
     /// Missing privileges and settings, each with its fix.
     pub async fn advice(&self) -> Result<Vec<String>> {
-        let sources: Vec<_> =
-            self.routes.iter().flat_map(|route| &route.shards).map(|shard| shard.scan.table.clone()).collect();
         let names = |exists: bool| {
             self.routes
                 .iter()
@@ -222,8 +220,7 @@ impl Plan {
                 .map(|route| route.table.name.clone())
         };
         let (new, existing): (Vec<_>, Vec<_>) = (names(false).collect(), names(true).collect());
-        Ok([self.ends.source.source_advice(&sources).await?, self.ends.target.target_advice(&new, &existing).await?]
-            .concat())
+        Ok([self.ends.source.source_advice(), self.ends.target.target_advice(&new, &existing).await?].concat())
     }
 
     /// The schemas that must be created first.

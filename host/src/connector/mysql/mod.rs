@@ -9,13 +9,13 @@ mod fit;
 mod grants;
 mod json;
 mod session;
+mod snapshot;
 mod types;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
 
 use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join, join_with};
 use super::{ChunkKey, Listed, Role, Scan, Server};
@@ -27,6 +27,7 @@ struct MySql {
     mariadb: bool,
     tables_ignore_case: bool,
     local_infile: bool,
+    logs_every_commit: bool,
     /// Known for a target only.
     collations: HashSet<String>,
 }
@@ -43,9 +44,14 @@ pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Res
     let facts = session.query_row("SELECT version(), @@lower_case_table_names, @@local_infile").await?;
     let mariadb = facts.text(0).contains("MariaDB");
     // MariaDB has no server_uuid.
-    let identity =
-        if mariadb { "SELECT concat_ws(':', @@hostname, @@port, @@server_id)" } else { "SELECT @@server_uuid" };
-    let identity = format!("mysql:{}", session.query_row(identity).await?.text(0));
+    let identity = match mariadb {
+        true => {
+            "SELECT concat_ws(':', @@hostname, @@port, @@server_id), @@log_bin AND (@@log_slave_updates OR @@gtid_slave_pos = '')"
+        }
+        false => "SELECT @@server_uuid, @@log_bin AND @@log_slave_updates",
+    };
+    let identity = session.query_row(identity).await?;
+    let (identity, logs_every_commit) = (format!("mysql:{}", identity.text(0)), identity.flag(1));
     let collations = match role {
         Role::Source => Vec::new(),
         Role::Target => session.query_column("SELECT collation_name FROM information_schema.collations").await?,
@@ -69,6 +75,7 @@ pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Res
         mariadb,
         tables_ignore_case,
         local_infile: facts.flag(2),
+        logs_every_commit,
         collations: collations.into_iter().collect(),
     };
     Ok(Database { server, driver: Arc::new(driver), pool })
@@ -138,38 +145,13 @@ impl Driver for MySql {
         })
     }
 
-    /// MySQL cannot share a snapshot, so writes to the tables are held while each reader takes its
-    /// own. Where that lock is refused, or not granted within a second, one reader does it all.
-    async fn snapshot(&self, pool: &Pool, scans: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
-        const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-        let mut sessions = try_join_all((0..readers + usize::from(readers > 1)).map(|_| pool.detach())).await?;
-        let mut locker = sessions.split_off(readers).pop();
-        if let Some(locker) = &mut locker {
-            let tables: HashSet<_> = scans.iter().map(|scan| format!("{} READ", self.table(&scan.table))).collect();
-            // Without autocommit InnoDB locks too, which MariaDB needs to wait for open transactions.
-            let lock = "SET autocommit = 0, lock_wait_timeout = 1, innodb_lock_wait_timeout = 1; LOCK TABLES";
-            if let Err(error) = locker.execute(&format!("{lock} {}", join(tables, |table| table))).await {
-                tracing::info!("reading over one connection, to keep to one snapshot: {}", error.message());
-                for spare in sessions.split_off(1) {
-                    spare.close().await;
-                }
-            }
-        }
-        try_join_all(sessions.iter_mut().map(|session| session.execute(BEGIN))).await?;
-        if let Some(mut locker) = locker {
-            // Its answer proves that the lock was held throughout.
-            locker.execute("UNLOCK TABLES").await?;
-            locker.close().await;
-        }
-        Ok(sessions)
+    async fn snapshot(&self, pool: &Pool, _: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
+        snapshot::open(self, pool, readers).await
     }
 
-    async fn source_advice(&self, session: &mut Lease, tables: &[TableName]) -> Result<Vec<String>> {
-        let grants = grants::Grants::read(session).await?.missing(tables, &["LOCK TABLES"]);
-        Ok(grants
-            .iter()
-            .map(|grant| format!("the source is read over one connection; for several in one snapshot: {grant}"))
-            .collect())
+    fn source_advice(&self) -> Vec<String> {
+        let advice = "the source is read over one connection; with its binlog on, and replicated changes logged too, several can share a snapshot";
+        (!self.logs_every_commit).then(|| advice.to_owned()).into_iter().collect()
     }
 
     async fn target_advice(

@@ -16,6 +16,8 @@ use crate::schema::Table;
 
 const STATEMENT_BYTES: usize = 256 << 10;
 const DUPLICATE_ENTRY: u16 = 1062;
+/// Refusals of a value that name no row: NULL, bad text, bad geometry, bad or deep JSON, failed checks.
+const BAD_VALUES: [u16; 8] = [1048, 1300, 1416, 3140, 3141, 3157, 3819, 4025];
 
 pub struct MySqlSession {
     pub connection: Conn,
@@ -71,6 +73,7 @@ impl MySqlSession {
                 Rejection { row: first + row - 1, column: None, reason: format!("the server refused it: {said}") }
                     .into()
             }
+            _ if BAD_VALUES.contains(&code) => Error::new(Kind::BadRow, format!("the server refused it: {message}")),
             _ => server_error(code, message),
         };
         match self.connection.query_drop(statement).await {
@@ -79,8 +82,12 @@ impl MySqlSession {
         }
         let written = self.connection.affected_rows();
         if self.connection.get_warnings() > 0 {
-            let warning = self.query("SHOW WARNINGS LIMIT 1").await?.pop().unwrap_or_default();
-            return Err(blame(warning.number(1).unwrap_or(0), warning.text(2)));
+            let warnings = self.query("SHOW WARNINGS LIMIT 2").await?;
+            let errors = warnings.iter().map(|warning| blame(warning.number(1).unwrap_or(0), warning.text(2)));
+            let clearest = errors.min_by_key(|error| error.kind() == Kind::Failed);
+            return Err(
+                clearest.unwrap_or_else(|| Error::failed("the server gave a warning, and kept its text to itself"))
+            );
         }
         if written == rows as u64 {
             Ok(())

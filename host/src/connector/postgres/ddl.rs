@@ -2,7 +2,7 @@
 
 use super::Postgres;
 use crate::connector::sql::{Dialect, ddl, join};
-use crate::schema::{Change, Column, ColumnDefault, Ddl, TableName, Type, fit_name};
+use crate::schema::{Change, Column, Ddl, TableName, Type, fit_name};
 
 pub fn statements(Ddl { table: name, change }: &Ddl) -> Vec<String> {
     let pg = &Postgres;
@@ -38,7 +38,7 @@ pub fn statements(Ddl { table: name, change }: &Ddl) -> Vec<String> {
             [alter(format!("ADD COLUMN {}", definition(column))), sequels(name, column)].concat()
         }
         Change::Retype { column, table: new } => {
-            new.column(column).map_or_else(Vec::new, |column| alter(retype(column)))
+            new.column(column).map_or_else(Vec::new, |column| retype(column).into_iter().flat_map(alter).collect())
         }
         Change::SetNullable(column) => {
             alter(format!("ALTER {} {} NOT NULL", pg.quote(&column.name), if column.nullable { "DROP" } else { "SET" }))
@@ -105,18 +105,20 @@ fn sequels(table_name: &TableName, column: &Column) -> Vec<String> {
     sequels
 }
 
-fn retype(column: &Column) -> String {
+/// The default comes off first, since the old one may not fit the new type.
+fn retype(column: &Column) -> Vec<String> {
     let (name, native) = (Postgres.quote(&column.name), &column.native);
-    // A cast to the same family rewrites nothing where only a limit grows. Other types meet in text.
+    // Without USING, nothing is rewritten where only a limit grows. Other types meet in text.
     let using = if column.ty.is_text() || column.ty.is_number() {
         String::new()
     } else {
         format!(" USING {name}::text::{native}")
     };
-    let retype = format!("ALTER {name} TYPE {native}{using}");
-    match default(column) {
-        _ if column.sequence.is_some() || column.default == Some(ColumnDefault::Opaque) => retype,
-        Some(default) => format!("ALTER {name} DROP DEFAULT, {retype}, ALTER {name} SET DEFAULT {default}"),
-        None => format!("ALTER {name} DROP IDENTITY IF EXISTS, ALTER {name} DROP DEFAULT, {retype}"),
-    }
+    let retype = format!("TYPE {native}{using}");
+    let actions = match default(column) {
+        _ if column.sequence.is_some() => vec![retype],
+        Some(default) => vec!["DROP DEFAULT".into(), retype, format!("SET DEFAULT {default}")],
+        None => vec!["DROP IDENTITY IF EXISTS".into(), "DROP DEFAULT".into(), retype],
+    };
+    actions.iter().map(|action| format!("ALTER {name} {action}")).collect()
 }

@@ -59,9 +59,10 @@ pub fn interval_precision(native: &str) -> Option<u8> {
 pub fn refuses(ty: Type, cell: Cell<'_>) -> Option<&'static str> {
     const ODD: &str = "is a zero or invalid date, which PostgreSQL cannot hold";
     match (ty, cell) {
-        (_, Cell::Text(text)) => {
-            memchr::memchr(0, text.as_bytes()).map(|_| "contains a NUL character, which PostgreSQL cannot hold")
-        }
+        (_, Cell::Text(text)) => text
+            .bytes()
+            .fold(false, |found, byte| found | (byte == 0))
+            .then_some("contains a NUL character, which PostgreSQL cannot hold"),
         (Type::Date, Cell::Int(days)) => calendar::is_odd(days).then_some(ODD),
         (Type::DateTime { .. } | Type::Instant { .. }, Cell::Int(micros)) => {
             calendar::is_odd(micros.div_euclid(DAY)).then_some(ODD)

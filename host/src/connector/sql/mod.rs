@@ -129,8 +129,8 @@ pub trait Driver: Dialect + Design {
         written_meanwhile: bool,
     ) -> Result<Vec<Box<dyn Session>>>;
 
-    async fn source_advice(&self, _session: &mut Lease, _tables: &[TableName]) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    fn source_advice(&self) -> Vec<String> {
+        Vec::new()
     }
 
     async fn target_advice(

@@ -22,7 +22,7 @@ pub fn definition(driver: &dyn Driver, name: TableName) -> Table {
 }
 
 pub async fn read(session: &mut Lease, table: &str) -> Result<Vec<Record>> {
-    let rows = session.query(&format!("SELECT pipeline, item, epoch, state FROM {table}")).await?;
+    let rows = session.query(&format!("SELECT pipeline, item, epoch, state FROM {table} ORDER BY pipeline")).await?;
     let record = |row: &super::TextRow| Record {
         pipeline: row.text(0).to_owned(),
         item: row.text(1).to_owned(),

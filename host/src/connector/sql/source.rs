@@ -9,7 +9,7 @@ use super::{Database, Dialect, Driver, Session, join, join_with};
 use crate::batch::BatchSize;
 use crate::connector::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Source};
 use crate::error::Result;
-use crate::schema::{Column, Table, TableName, Type};
+use crate::schema::{Column, Table, Type};
 
 /// Bounds are stored with the progress, so their number has a limit; chunks grow instead.
 const MAX_CHUNKS: u64 = 10_000;
@@ -36,8 +36,8 @@ impl Source for Database {
         }
     }
 
-    async fn source_advice(&self, tables: &[TableName]) -> Result<Vec<String>> {
-        self.driver.source_advice(&mut self.pool.get().await?, tables).await
+    fn source_advice(&self) -> Vec<String> {
+        self.driver.source_advice()
     }
 
     async fn snapshot(&self, scans: &[&Scan], readers: usize, written_meanwhile: bool) -> Result<Vec<Box<dyn Reader>>> {

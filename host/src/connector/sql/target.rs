@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{Database, Driver, Lease, merge, progress};
 use crate::batch::Batch;
 use crate::connector::{Catalog, Commit, Design, Merge, Merged, Record, Step, Target};
-use crate::error::Result;
+use crate::error::{Error, Kind, Rejection, Result};
 use crate::schema::{Change, Ddl, NamePattern, Table, TableName};
 
 impl Database {
@@ -73,10 +73,34 @@ struct Transaction {
     progress: TableName,
 }
 
+impl Transaction {
+    /// Some refusals do not say which row they are about. Halving finds it, in transactions that are
+    /// rolled back like the one that failed.
+    async fn find_row(&mut self, table: &Table, batch: &Batch, error: Error) -> Error {
+        let (mut start, mut rows) = (0, batch.rows);
+        while rows > 1 {
+            if self.session.execute(&format!("ROLLBACK; {}", self.driver.begin())).await.is_err() {
+                return error;
+            }
+            (start, rows) = match self.session.load(table, &batch.slice(start, rows / 2)).await {
+                Ok(()) => (start + rows / 2, rows - rows / 2),
+                Err(again) if again.kind() == Kind::BadRow => (start, rows / 2),
+                Err(_) => return error,
+            };
+        }
+        Rejection { row: start, column: None, reason: error.message().to_owned() }.into()
+    }
+}
+
 #[async_trait]
 impl Commit for Transaction {
     async fn write(&mut self, table: &Table, batch: &Batch) -> Result<()> {
-        self.session.load(table, batch).await
+        match self.session.load(table, batch).await {
+            Err(error) if error.kind() == Kind::BadRow && error.rejection().is_none() => {
+                Err(self.find_row(table, batch, error).await)
+            }
+            outcome => outcome,
+        }
     }
 
     async fn clear(&mut self, table: &TableName) -> Result<()> {

@@ -120,7 +120,15 @@ impl Design for Sqlite {
         (matches!(column.ty, Type::Float32 | Type::Float64) && origin == Engine::Postgres).then_some("NaN")
     }
 
-    fn fit(&self, table: &mut Table, _chosen: &[String]) -> Vec<String> {
+    fn fit(&self, table: &mut Table, chosen: &[String]) -> Vec<String> {
+        // A BIGINT UNSIGNED counter that is still within 63 bits goes on counting as an INTEGER.
+        if let [key] = &table.primary_key.clone()[..]
+            && let Some(column) =
+                table.column_mut(key).filter(|column| column.native.is_empty() && !chosen.contains(key))
+            && column.sequence.is_some_and(|next| i64::try_from(next).is_ok())
+        {
+            column.native = "INTEGER".into();
+        }
         table.indexes.iter_mut().flat_map(|index| &mut index.parts).for_each(|part| part.prefix = None);
         let counter =
             table.columns.iter().find(|column| ddl::is_rowid(table, column)).map(|column| column.name.clone());

@@ -1,0 +1,30 @@
+//! Scratch databases, and a pipeline between two of them.
+
+mod database;
+mod trial;
+
+pub use database::{Db, Engine};
+pub use trial::{Said, Trial, repository, rowferry, wait_until};
+
+pub const ENGINES: [Engine; 4] = [Engine::MySql, Engine::MariaDb, Engine::Postgres, Engine::Sqlite];
+pub const SERVERS: [Engine; 3] = [Engine::MySql, Engine::MariaDb, Engine::Postgres];
+
+/// A trial into each kind of target.
+pub fn to_each(source: Engine) -> impl Iterator<Item = Trial> {
+    ENGINES.into_iter().map(move |target| Trial::new(source, target))
+}
+
+/// Four trials, in which each engine is source once and target once.
+pub fn round_robin() -> impl Iterator<Item = Trial> {
+    ENGINES.into_iter().zip(ENGINES.into_iter().cycle().skip(2)).map(|(source, target)| Trial::new(source, target))
+}
+
+/// SQL for the numbers from 1 to `count`, at most a million, as a table `numbers (n)`.
+pub fn numbers(count: u32) -> String {
+    let digits =
+        format!("({})", (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>().join(" UNION ALL "));
+    let places = 0..(count.max(2) - 1).ilog10() + 1;
+    let sum: String = places.clone().map(|place| format!(" + {} * p{place}.d", 10u32.pow(place))).collect();
+    let tables: Vec<_> = places.map(|place| format!("{digits} AS p{place}")).collect();
+    format!("(SELECT n FROM (SELECT 1{sum} AS n FROM {}) AS every WHERE n <= {count}) AS numbers", tables.join(", "))
+}
