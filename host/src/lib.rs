@@ -11,6 +11,7 @@ pub mod guest;
 pub mod plan;
 pub mod progress;
 pub mod schema;
+pub mod toolkit;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

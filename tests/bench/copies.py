@@ -42,7 +42,9 @@ def command(tool: str, source: Database, target: Database, folder: Path) -> list
         return [sys.executable, "-B", str(Path(__file__).with_name("duck.py")), source.url, target.url]
     transforms = [GUEST] if tool == "rowferry, with a guest" else []
     pipeline = folder / "bench.yaml"
-    pipeline.write_text(json.dumps({"source": source.url, "target": target.url, "defaults": {"transforms": transforms}}))
+    pipeline.write_text(
+        json.dumps({"source": source.url, "target": target.url, "defaults": {"transforms": transforms}})
+    )
     return [str(ROWFERRY), "run", str(pipeline)]
 
 
@@ -75,4 +77,7 @@ def run(names: list[str], scale: float, runs: int, peers: bool, folder: Path) ->
         costs = time_route(ROUTES[name], tools, runs, folder)
         for tool, cost in costs.items():
             ratio = cost.wall / costs["rowferry"].wall
-            print(f"| {name} | {tool} | {cost.wall:.2f} | {cost.cpu:.2f} | {cost.megabytes:.0f} | {ratio:.2f} |", flush=True)
+            print(
+                f"| {name} | {tool} | {cost.wall:.2f} | {cost.cpu:.2f} | {cost.megabytes:.0f} | {ratio:.2f} |",
+                flush=True,
+            )

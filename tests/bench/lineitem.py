@@ -17,7 +17,14 @@ KEY = "PRIMARY KEY (l_orderkey, l_linenumber)"
 
 
 def generate(folder: Path, scale: float) -> Path:
-    command = ["tpchgen-cli", "csv", "--quiet", f"--scale-factor={scale}", "--tables=lineitem", f"--output-dir={folder}"]
+    command = [
+        "tpchgen-cli",
+        "csv",
+        "--quiet",
+        f"--scale-factor={scale}",
+        "--tables=lineitem",
+        f"--output-dir={folder}",
+    ]
     subprocess.run(command, check=True)
     return folder / "lineitem.csv"
 

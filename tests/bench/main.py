@@ -5,20 +5,26 @@ import tempfile
 from pathlib import Path
 
 import copies
+import guests
+
+PARTS = [*copies.ROUTES, "guests"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(copies.ROUTES)}; default: all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--scale", type=float, default=0.2, help="TPC-H scale factor (default: 0.2)")
     parser.add_argument("--runs", type=int, default=3, help="runs of each tool (default: 3)")
     parser.add_argument("--no-peers", action="store_true", help="time rowferry alone")
     options = parser.parse_args()
-    parts = options.parts or list(copies.ROUTES)
-    if unknown := set(parts) - set(copies.ROUTES):
+    parts = options.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as folder:
-        copies.run(parts, options.scale, options.runs, not options.no_peers, Path(folder))
+        if routes := [part for part in parts if part in copies.ROUTES]:
+            copies.run(routes, options.scale, options.runs, not options.no_peers, Path(folder))
+        if "guests" in parts:
+            guests.run(Path(folder))
 
 
 if __name__ == "__main__":

@@ -74,11 +74,26 @@ need_servers() {
   export mysql_bin postgres_bin mariadb_home
 }
 
-need_wasm_target() {
-  [[ -d $(rustc --print sysroot)/lib/rustlib/wasm32-unknown-unknown ]] && return
+# Puts what builds guests in each language on ROWFERRY_GUEST_PATH, where PATH lacks it.
+need_guest_tools() {
+  once guest-tools "componentize-py, and Zig as a C compiler" pip_install componentize-py==0.25.1 ziglang==0.17.1
+  export ROWFERRY_GUEST_PATH=$tools/python/bin
+  if ! command -v go >/dev/null; then
+    once go "Go from conda-forge" conda_install go go-nocgo
+    PATH=$PATH:$tools/go/bin
+  fi
+  if ! command -v npm >/dev/null; then
+    once node "Node.js from conda-forge" conda_install node nodejs
+    PATH=$PATH:$tools/node/bin
+  fi
+  [[ -d $(rustc --print target-libdir --target wasm32-unknown-unknown) ]] && return
   echo "installing Rust's wasm32-unknown-unknown target" >&2
   rustup target add wasm32-unknown-unknown >&2 && return
   once rust "a Rust with that target from conda-forge" conda_install rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
-  # For building guests only.
-  export ROWFERRY_GUEST_PATH=$tools/rust/bin
+  ROWFERRY_GUEST_PATH+=:$tools/rust/bin
+}
+
+need_bench_tools() {
+  once bench "DuckDB, its database extensions and the TPC-H generator" pip_install \
+    duckdb==1.5.5 duckdb-extension-{mysql,postgres,sqlite}-scanner==1.5.5 tpchgen-cli==4.0.0 'psycopg[binary]==3.*' 'pymysql[rsa]==1.*'
 }

@@ -60,6 +60,11 @@ pub trait Guest: Sized + 'static {
 
     /// Handles a batch, for a guest that works on whole columns. An error stops the table.
     fn batch(&mut self, batch: &Batch<'_>, output: &mut Output) -> Result {
+        self.each_row(batch, output)
+    }
+
+    /// Passes a batch's rows to [`Self::row`].
+    fn each_row(&mut self, batch: &Batch<'_>, output: &mut Output) -> Result {
         for place in 0..batch.rows() {
             Row::visit(batch, output, place, |row| self.row(row));
         }

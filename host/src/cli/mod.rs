@@ -3,6 +3,7 @@
 mod accept;
 mod catalog;
 mod demo;
+mod guest;
 mod init;
 mod output;
 mod plan;
@@ -53,6 +54,9 @@ enum Command {
     Accept(accept::Args),
     /// Forget a pipeline's progress, deleting no rows
     Reset(reset::Args),
+    /// Make, build and try WebAssembly guests
+    #[command(subcommand)]
+    Guest(guest::Command),
 }
 
 /// Whether everything that was asked for was done. What was not has been reported.
@@ -70,6 +74,7 @@ pub async fn main() -> ExitCode {
         Command::Status(args) => status::main(args).await,
         Command::Accept(args) => accept::main(args).await,
         Command::Reset(args) => reset::main(args).await,
+        Command::Guest(command) => guest::main(command).await,
     };
     match outcome {
         Ok(succeeded) => ExitCode::from(u8::from(!succeeded)),

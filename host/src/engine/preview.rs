@@ -88,8 +88,14 @@ pub async fn sample(source: &dyn Source, table: &Table, rows: u64) -> Result<Sam
 pub async fn preview(plan: &Plan, route: &Route, rows: u64) -> Result<Preview> {
     let shard = &route.shards[0];
     let before = first_rows(&*plan.ends.source, &shard.scan, rows).await?;
-    let (sender, receiver) = tokio::sync::mpsc::channel(before.len() + 1);
-    before.iter().for_each(|batch| drop(sender.try_send(batch.clone())));
+    // One row at a time, the rows ahead of one that is rejected still show.
+    let singly = |batch: &Batch| (0..batch.rows).map(|row| batch.slice(row, 1)).collect();
+    let pieces: Vec<Batch> = match &before[..] {
+        [batch] if batch.rows <= 100 && batch.rejected.is_empty() => singly(batch),
+        _ => before.clone(),
+    };
+    let (sender, receiver) = tokio::sync::mpsc::channel(pieces.len() + 1);
+    pieces.into_iter().for_each(|batch| drop(sender.try_send(batch)));
     drop(sender);
 
     let binding = Binding::new(route, &route.table, plan.ends.target.design(), Timestamp::now())?;

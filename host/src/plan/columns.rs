@@ -1,6 +1,7 @@
 //! The target's columns, and who chooses each one's type.
 
 use super::Planner;
+use super::settings::Settings;
 use super::shape::{Flow, Handling, Shape};
 use crate::batch::{cast_text, common};
 use crate::config::KeyPath;
@@ -71,8 +72,8 @@ fn chosen_type(design: &dyn Design, text: &str) -> Result<(String, Option<Type>)
 }
 
 /// `types` names a column, a native type with or without its size, or a portable type.
-fn override_for<'a>(shape: &'a Shape, flow: &Flow, original: &Column) -> Option<(&'a str, KeyPath)> {
-    let given = shape.settings.types.as_ref()?;
+pub fn override_for<'a>(settings: &'a Settings, flow: &Flow, original: &Column) -> Option<(&'a str, KeyPath)> {
+    let given = settings.types.as_ref()?;
     let squeezed = |text: &str| text.to_ascii_lowercase().replace(' ', "");
     let unsized_name = |text: &str| {
         text.split_once('(')
@@ -80,7 +81,10 @@ fn override_for<'a>(shape: &'a Shape, flow: &Flow, original: &Column) -> Option<
     };
     let portable = flow.column.ty.to_string();
     let by_type = [original.native.clone(), unsized_name(&original.native), unsized_name(&portable), portable];
-    let by_name = [&flow.name, &flow.column.name].into_iter().find_map(|name| given.value.get_key_value(name.as_str()));
+    let renamed = settings.rename.as_ref().and_then(|rename| rename.value.get(flow.column.name.as_str()));
+    let by_name = [renamed.map_or(flow.name.as_str(), |name| name), &flow.column.name]
+        .into_iter()
+        .find_map(|name| given.value.get_key_value(name));
     let by_type = || {
         by_type
             .iter()
@@ -169,7 +173,7 @@ impl Planner<'_> {
             && design.keeps(given);
 
         let widest = flows.iter().try_fold(given.ty, |ty, (_, flow)| common(ty, flow.column.ty));
-        let asked = override_for(shape, flow, original);
+        let asked = override_for(&shape.settings, flow, original);
         let ty = widest.or(asked.as_ref().map(|_| Type::TEXT)).ok_or_else(|| {
             let error = Error::usage(format!("the shards' types of column {name} have nothing in common"))
                 .advise("choose one with `types`");

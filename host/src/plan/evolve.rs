@@ -149,7 +149,7 @@ impl Route {
             let passes_raw =
                 flow.is_some_and(|flow| flow.handling < Handling::Converted) && holds(stored, output.path[0]);
             let own_risk = flow
-                .filter(|_| passes_raw && !stored.is_text() || passes_raw && output.path[0].is_text())
+                .filter(|_| passes_raw && (!stored.is_text() || output.path[0].is_text()))
                 .and_then(|flow| design.risk(&flow.column, origin));
             let is_own_choice =
                 output.chooser == super::Chooser::BuiltIn && actual.native == design.native(output.incoming());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Planner;
+use super::columns::override_for;
 use super::settings::{Given, Settings};
 use crate::config::{KeyPath, Pipeline, Text, Transform};
 use crate::digest::digest;
@@ -163,11 +164,14 @@ impl Planner<'_> {
         let mut mapper = None;
         if let Some(transform) = self.pipeline.type_mapper.clone().map(Transform::Wasm) {
             let path = KeyPath::top("type_mapper");
-            let transformer = self.declare(&transform, &path, &source, &flows, &key)?;
+            // `types` beats the mapper, which therefore does not see the columns that it covers.
+            let open: Vec<_> =
+                flows.iter().filter(|flow| override_for(&settings, flow, &flow.column).is_none()).cloned().collect();
+            let transformer = self.declare(&transform, &path, &source, &open, &key)?;
             let declared = &transformer.declaration;
             if declared.filters
                 || !declared.drops.is_empty()
-                || declared.writes.iter().any(|column| !visible.contains(&column.name))
+                || declared.writes.iter().any(|column| !names(&open).contains(&column.name))
             {
                 let error =
                     Error::usage("a type mapper converts columns; to add or drop columns or rows, use a transform");

@@ -1,9 +1,11 @@
 //! Scratch databases, and a pipeline between two of them.
 
 mod database;
+mod guests;
 mod trial;
 
 pub use database::{Db, Engine};
+pub use guests::{build, example, exercise, toolchain};
 pub use trial::{Said, Trial, repository, rowferry, wait_until};
 
 pub const ENGINES: [Engine; 4] = [Engine::MySql, Engine::MariaDb, Engine::Postgres, Engine::Sqlite];

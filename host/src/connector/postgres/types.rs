@@ -102,8 +102,8 @@ impl Design for Postgres {
             Type::Bool => "boolean".into(),
             Type::Int { bits, unsigned } => match bits + u8::from(unsigned) {
                 ..=16 => "smallint",
-                ..=32 => "integer",
-                ..=64 => "bigint",
+                17..=32 => "integer",
+                33..=64 => "bigint",
                 _ => "numeric(20,0)",
             }
             .into(),

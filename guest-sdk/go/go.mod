@@ -1,0 +1,3 @@
+module rowferry
+
+go 1.24
