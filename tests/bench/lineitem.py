@@ -35,7 +35,8 @@ def load(database: Database, csv: Path) -> None:
     if database.engine == "mysql":
         database.execute(
             "SET GLOBAL local_infile = ON",
-            f"LOAD DATA LOCAL INFILE '{csv}' INTO TABLE lineitem FIELDS TERMINATED BY ',' ENCLOSED BY '\"' IGNORE 1 LINES",
+            f"LOAD DATA LOCAL INFILE '{csv}' INTO TABLE lineitem "
+            "FIELDS TERMINATED BY ',' ENCLOSED BY '\"' IGNORE 1 LINES",
             "ANALYZE TABLE lineitem",
         )
         return
