@@ -10,6 +10,8 @@ pub enum Kind {
     Usage,
     /// A server, a file or a guest failed.
     Failed,
+    /// A connection broke or a lock was lost, so trying again may work.
+    Transient,
     /// A row cannot be carried exactly.
     BadRow,
     /// Two rows share a key or a unique value.
@@ -27,6 +29,8 @@ struct Details {
     message: String,
     advice: Option<String>,
     excerpt: Option<String>,
+    /// How much of the message's end quotes rows.
+    quoted: usize,
     rejection: Option<Rejection>,
 }
 
@@ -41,7 +45,14 @@ pub struct Rejection {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), advice: None, excerpt: None, rejection: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            advice: None,
+            excerpt: None,
+            quoted: 0,
+            rejection: None,
+        }))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -50,6 +61,23 @@ impl Error {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(Kind::Failed, message)
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(Kind::Transient, message)
+    }
+
+    /// Adds a server's words that may hold the values of a row.
+    pub fn quoting(mut self, detail: &str) -> Self {
+        let detail = format!(" ({detail:.300})");
+        self.0.message += &detail;
+        self.0.quoted = detail.len();
+        self
+    }
+
+    pub fn without_quote(mut self) -> Self {
+        self.0.message.truncate(self.0.message.len() - std::mem::take(&mut self.0.quoted));
+        self
     }
 
     /// Says what to do about it.
@@ -66,7 +94,8 @@ impl Error {
 
     /// Calls something by the name that the user knows.
     pub fn replacing(mut self, internal: &str, known: &str) -> Self {
-        self.0.message = self.0.message.replace(internal, known);
+        let (own, quote) = self.0.message.split_at(self.0.message.len() - self.0.quoted);
+        self.0.message = own.replace(internal, known) + quote;
         self
     }
 

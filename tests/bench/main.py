@@ -4,10 +4,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import changes
 import copies
 import guests
 
-PARTS = [*copies.ROUTES, "guests"]
+PARTS = [*copies.ROUTES, "guests", "changes", "transaction"]
 
 
 def main() -> None:
@@ -25,6 +26,10 @@ def main() -> None:
             copies.run(routes, options.scale, options.runs, not options.no_peers, Path(folder))
         if "guests" in parts:
             guests.run(Path(folder))
+        if "changes" in parts:
+            changes.backlog(not options.no_peers, Path(folder))
+        if "transaction" in parts:
+            changes.transaction(Path(folder))
 
 
 if __name__ == "__main__":

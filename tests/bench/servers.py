@@ -14,7 +14,7 @@ import pymysql
 
 @dataclass(frozen=True)
 class Database:
-    """`engine` is mysql, postgres or sqlite. A SQLite database's name is its path."""
+    """`engine` is mysql, replica (the second MySQL server), postgres or sqlite. A SQLite database's name is its path."""
 
     engine: str
     name: str
@@ -48,7 +48,7 @@ class Database:
             return list(cursor.fetchall()) if cursor.description else []
 
     def administer(self, *statements: str) -> None:
-        Database(self.engine, self.engine).execute(*statements)
+        Database(self.engine, "postgres" if self.engine == "postgres" else "mysql").execute(*statements)
 
     def recreate(self) -> None:
         """Empties the database, and lets its server finish earlier work, which would slow the next run."""

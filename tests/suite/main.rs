@@ -4,10 +4,14 @@
 
 mod harness;
 
+mod capture;
+mod changes;
 mod commands;
 mod connections;
 mod exposure;
+mod incremental;
 mod languages;
+mod random;
 mod resume;
 mod routing;
 mod sandbox;

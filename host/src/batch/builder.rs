@@ -174,8 +174,19 @@ impl BatchBuilder {
         self.bytes = bytes + self.rows * self.columns.len() * 8;
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.rows >= self.size.rows || self.bytes >= self.size.bytes
+    }
+
+    /// [`Self::take`], keeping no room for more: for one builder among many, which may now stay empty.
+    pub fn take_all(&mut self) -> Option<Batch> {
+        let batch = self.take();
+        self.columns.iter_mut().for_each(|(ty, values)| *values = ValuesBuilder::new(ty.layout()));
+        batch
     }
 
     /// Takes the rows so far, if there are any.
@@ -195,6 +206,6 @@ impl BatchBuilder {
         });
         let columns = columns.collect();
         self.bytes = 0;
-        Some(Batch { rows: std::mem::take(&mut self.rows), columns, rejected })
+        Some(Batch { rejected, ..Batch::new(std::mem::take(&mut self.rows), columns) })
     }
 }

@@ -27,6 +27,8 @@ pub struct Batch {
     pub columns: Vec<Values>,
     /// Rows that must not be written. Where a value was at fault, NULL stands in for it.
     pub rejected: Vec<Rejection>,
+    /// For changes, two more columns: each row's operation, and its commit time. Empty for a copy.
+    pub stamps: Vec<Values>,
 }
 
 impl Values {
@@ -99,14 +101,41 @@ impl Values {
 
 impl Batch {
     pub fn new(rows: usize, columns: Vec<Values>) -> Self {
-        Self { rows, columns, rejected: Vec::new() }
+        Self { rows, columns, rejected: Vec::new(), stamps: Vec::new() }
     }
 
     pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
-        Ok(Self::new(rows.len(), self.columns.iter().map(|values| values.take(rows)).collect::<Result<_>>()?))
+        let take = |columns: &[Values]| columns.iter().map(|values| values.take(rows)).collect::<Result<_>>();
+        Ok(Self { stamps: take(&self.stamps)?, ..Self::new(rows.len(), take(&self.columns)?) })
     }
 
     pub fn slice(&self, start: usize, rows: usize) -> Self {
-        Self::new(rows, self.columns.iter().map(|values| values.slice(start, rows)).collect())
+        let slice = |columns: &[Values]| columns.iter().map(|values| values.slice(start, rows)).collect();
+        Self { stamps: slice(&self.stamps), ..Self::new(rows, slice(&self.columns)) }
+    }
+
+    /// The numbers of one of the stamps.
+    pub fn stamp(&self, place: usize) -> &[i64] {
+        if let Some(Values::Int(numbers)) = self.stamps.get(place) { numbers.values() } else { &[] }
+    }
+
+    /// These columns alone.
+    pub fn pick(&self, places: &[usize]) -> Self {
+        Self {
+            stamps: self.stamps.clone(),
+            ..Self::new(self.rows, places.iter().map(|&place| self.columns[place].clone()).collect())
+        }
+    }
+
+    /// With this operation for every row.
+    pub fn stamped(mut self, op: i64) -> Self {
+        self.stamps[0] = Values::repeat(Layout::Int, Cell::Int(op), self.rows);
+        self.rejected.clear();
+        self
+    }
+
+    /// Without the given rows.
+    pub fn without(&self, rows: &std::collections::BTreeSet<usize>) -> Result<Self> {
+        self.take(&(0..self.rows).filter(|row| !rows.contains(row)).map(|row| row as u32).collect())
     }
 }

@@ -32,7 +32,7 @@ pub async fn main(Args { dir }: Args) -> Outcome {
         .skip(2)
         .for_each(|line| say(format_args!("  {line}")));
     say("\nCustomers in the source:\n");
-    show(&pipeline.source).await?;
+    show(&pipeline.sources[0].1).await?;
     say(format_args!("\n$ rowferry run {}\n", file.display()));
     if !run::run(&pipeline, &Scope::default(), false).await? {
         return Ok(false);

@@ -11,6 +11,7 @@ mod progress;
 mod reset;
 mod run;
 mod status;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,8 @@ enum Command {
     Plan(plan::Args),
     /// Sync up to now, and exit
     Run(run::Args),
+    /// Keep syncing, until stopped
+    Watch(watch::Args),
     /// Show each table's position, rows and lag
     Status(status::Args),
     /// Show and approve what a pipeline holds back
@@ -71,6 +74,7 @@ pub async fn main() -> ExitCode {
         Command::Catalog(args) => catalog::main(args).await,
         Command::Plan(args) => plan::main(args).await,
         Command::Run(args) => run::main(args).await,
+        Command::Watch(args) => watch::main(args).await,
         Command::Status(args) => status::main(args).await,
         Command::Accept(args) => accept::main(args).await,
         Command::Reset(args) => reset::main(args).await,

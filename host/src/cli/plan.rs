@@ -31,6 +31,8 @@ struct PlanView {
     target: String,
     /// Statements that belong to no table.
     ddl: Vec<String>,
+    /// What `cdc` creates on the source.
+    source_ddl: Vec<String>,
     tables: Vec<RouteView>,
     stopped: BTreeMap<String, Error>,
     waiting: Vec<String>,
@@ -45,6 +47,9 @@ struct RouteView {
     write: WriteMode,
     deletes: Deletes,
     method: &'static str,
+    /// Whether only changes are applied, and why not any more.
+    follows: bool,
+    gap: Option<String>,
     staged: bool,
     resumable: bool,
     estimated_rows: u64,
@@ -86,17 +91,21 @@ pub async fn main(args: Args) -> Outcome {
 }
 
 async fn view(pipeline: &Pipeline, ends: &Ends, scope: &Scope) -> Result<PlanView> {
+    if pipeline.mode == crate::config::Mode::Cdc {
+        ends.check_logs().await?;
+    }
     let plan = Plan::build(pipeline, ends, scope).await?;
     let design = ends.target.design();
     let schemas = plan.missing_schemas().await?;
     Ok(PlanView {
         pipeline: pipeline.name.clone(),
-        source: format!("{} ({})", pipeline.source, ends.source.server().product),
+        source: format!("{} ({})", pipeline.source_urls(), ends.source.server().product),
         target: format!("{} ({})", pipeline.target, ends.target.server().product),
         ddl: schemas
             .iter()
             .flat_map(|schema| design.statements(&Change::CreateSchema.on(&TableName::new(schema, ""))))
             .collect(),
+        source_ddl: plan.footprint(),
         tables: plan.routes.iter().map(|route| route_view(route, design)).collect(),
         stopped: plan.stopped.iter().map(|stopped| (stopped.label.clone(), stopped.error.clone())).collect(),
         waiting: plan.waiting.iter().map(|wait| wait.what.clone()).collect(),
@@ -105,7 +114,11 @@ async fn view(pipeline: &Pipeline, ends: &Ends, scope: &Scope) -> Result<PlanVie
 }
 
 fn route_view(route: &Route, design: &dyn Design) -> RouteView {
-    let created = Table { primary_key: Vec::new(), indexes: Vec::new(), ..route.table.clone() };
+    let created = Table {
+        primary_key: if design.rules().key_before_rows { route.table.primary_key.clone() } else { Vec::new() },
+        indexes: Vec::new(),
+        ..route.table.clone()
+    };
     let links = route.table.foreign_keys.iter().map(|key| Change::AddForeignKey(key.clone()).on(&route.table.name));
     let after: Vec<_> =
         route.after(route.existing.as_ref().unwrap_or(&created), design).into_iter().chain(links).collect();
@@ -135,6 +148,8 @@ fn route_view(route: &Route, design: &dyn Design) -> RouteView {
         write: route.write,
         deletes: route.deletes,
         method: design.write_method(&route.table),
+        follows: route.follows(),
+        gap: route.tracking.as_ref().and_then(|tracking| tracking.gap.clone()),
         staged: route.staged,
         resumable: route.shards.iter().all(|shard| shard.resumable),
         estimated_rows: route.shards.iter().map(|shard| shard.estimated_rows).sum(),
@@ -162,6 +177,7 @@ fn section(indent: usize, title: &str, lines: impl IntoIterator<Item = String>) 
 
 fn print(view: &PlanView) {
     say(format_args!("pipeline {}\n  from {}\n  to   {}", view.pipeline, view.source, view.target));
+    section(0, "Kept on the source, until `rowferry reset`:", view.source_ddl.iter().map(|sql| format!("{sql};")));
     section(0, "First:", view.ddl.iter().map(|sql| format!("{sql};")));
     view.tables.iter().for_each(print_route);
     section(0, "Stopped:", view.stopped.iter().map(|(table, error)| format!("{table}: {error}")));
@@ -171,15 +187,17 @@ fn print(view: &PlanView) {
 
 fn print_route(route: &RouteView) {
     say(format_args!("\n{} → {}{}", route.from.join(", "), route.to, if route.exists { "" } else { " (new)" }));
-    say(format_args!(
+    let copy = format!(
         "  {} of about {} rows by {}, {}; {}",
         route.write,
         count(route.estimated_rows),
         route.method,
         if route.staged { "staged and then merged" } else { "straight into the table" },
         if route.resumable { "resumes after a kill" } else { "starts over after a kill" },
-    ));
+    );
+    say(if route.follows { format!("  {}, by its changes since the last run", route.write) } else { copy });
     let facts = [
+        route.gap.as_ref().map(|gap| format!("copied again: {gap}")),
         (!route.key.is_empty()).then(|| format!("key: {}", route.key.join(", "))),
         route.filter.as_ref().map(|filter| format!("where: {filter}")),
         (!route.transforms.is_empty()).then(|| format!("transforms: {}", route.transforms.join(" → "))),

@@ -78,7 +78,8 @@ fn bar(label: &str) -> ProgressBar {
 fn draw(bar: &ProgressBar, rows: u64, left: u64, note: Option<&str>) {
     bar.set_length(rows + left);
     bar.set_position(rows);
-    bar.set_message(note.map_or_else(|| format!("{:#} left", indicatif::HumanDuration(bar.eta())), str::to_owned));
+    let eta = || if rows == 0 { String::new() } else { format!("{:#} left", indicatif::HumanDuration(bar.eta())) };
+    bar.set_message(note.map_or_else(eta, str::to_owned));
 }
 
 impl Display {
@@ -86,12 +87,13 @@ impl Display {
         let watched = |(route, meter): (&crate::plan::Route, &Arc<Meter>)| Watched {
             label: route.label.clone(),
             meter: meter.clone(),
-            estimate: route.shards.iter().map(|shard| shard.estimated_rows).sum(),
+            estimate: route.shards.iter().filter(|_| !route.follows()).map(|shard| shard.estimated_rows).sum(),
             phase: Phase::Waiting,
             bar: None,
             logged: Instant::now(),
         };
-        let total = (!BARS.is_hidden() && meters.len() > 1).then(|| bar("all tables"));
+        let total = (!BARS.is_hidden() && plan.routes.iter().filter(|route| !route.follows()).count() > 1)
+            .then(|| bar("all tables"));
         Self { tables: plan.routes.iter().zip(meters).map(watched).collect(), total }
     }
 

@@ -20,7 +20,16 @@ pub struct Args {
 pub async fn main(args: Args) -> Outcome {
     let pipeline = Pipeline::load(&args.file)?;
     let target = connector::open_target(&pipeline.target, 1).await?;
-    let tables = engine::reset(&*target, &pipeline.name, &args.tables).await;
+    let tables = async {
+        let tables = engine::reset(&*target, &pipeline.name, &args.tables).await?;
+        if let Some(log) =
+            crate::progress::Ledger::read(&*target, &pipeline.name).await?.log.state.filter(|_| args.tables.is_empty())
+        {
+            engine::release(&*connector::open_sources(&pipeline.sources, 1).await?, &log.name).await?;
+        }
+        crate::error::Result::<_>::Ok(tables)
+    };
+    let tables = tables.await;
     target.close().await;
     match tables? {
         tables if args.json => output::json(&serde_json::json!({"pipeline": pipeline.name, "reset": tables})),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::output::{self, complain, count, counted, say};
 use super::{Outcome, progress};
 use crate::config::Pipeline;
-use crate::engine::{self, Report, TableReport};
+use crate::engine::{Report, Rounds, TableReport};
 use crate::error::Result;
 use crate::plan::{Ends, Plan, Scope};
 
@@ -44,17 +44,18 @@ pub async fn main(args: Args) -> Outcome {
 
 pub async fn run(pipeline: &Pipeline, scope: &Scope, json: bool) -> Outcome {
     let ends = Ends::open(pipeline).await?;
-    let report = async {
-        let plan = Arc::new(Plan::build(pipeline, &ends, scope).await?);
-        for route in &plan.routes {
-            route.notes.iter().for_each(|note| tracing::warn!(table = route.label, "{note}"));
+    let mut rounds = Rounds::new(pipeline, &ends, scope, false);
+    let outcome = async {
+        loop {
+            let plan = rounds.plan().await?;
+            if round(&mut rounds, &plan).await? {
+                return Ok::<_, crate::error::Error>(());
+            }
         }
-        let meters: Vec<_> = plan.routes.iter().map(|_| Arc::default()).collect();
-        progress::Display::new(&plan, &meters).during(engine::run(&plan, &meters)).await
     };
-    let report = report.await;
+    let outcome = outcome.await;
     ends.close().await;
-    let report = report?;
+    let report = outcome.map(|()| rounds.report)?;
     if json {
         output::json(&report)
     } else {
@@ -64,10 +65,19 @@ pub async fn run(pipeline: &Pipeline, scope: &Scope, json: bool) -> Outcome {
     Ok(report.succeeded())
 }
 
+pub async fn round(rounds: &mut Rounds<'_>, plan: &Arc<Plan>) -> Result<bool> {
+    for route in plan.routes.iter().filter(|route| !route.follows()) {
+        route.notes.iter().for_each(|note| tracing::warn!(table = route.label, "{note}"));
+    }
+    let meters: Vec<_> = plan.routes.iter().map(|_| Arc::default()).collect();
+    progress::Display::new(plan, &meters).during(rounds.run(plan, &meters)).await
+}
+
 fn summarise(report: &Report) {
     type Figure = fn(&TableReport) -> u64;
     // A column of zeros says nothing, so only `read` and `inserted` are always there.
-    let figures: [(&str, Figure); 7] = [
+    let figures: [(&str, Figure); 8] = [
+        (">changes", |table| table.changes),
         (">read", |table| table.rows.read),
         (">filtered", |table| table.rows.filtered),
         (">fanned out", |table| table.rows.added),
@@ -110,12 +120,13 @@ fn summarise(report: &Report) {
     ));
 }
 
-fn explain(pipeline: &Pipeline, report: &Report) {
+pub fn explain(pipeline: &Pipeline, report: &Report) {
     for table in &report.tables {
         table.warnings.iter().for_each(|warning| complain("warning", format_args!("{}: {warning}", table.table)));
     }
-    report.warnings.iter().for_each(|warning| complain("warning", warning));
-    if report.tables.iter().any(|table| table.resumed > 0 && table.error.is_none()) {
+    if pipeline.mode == crate::config::Mode::Full
+        && report.tables.iter().any(|table| table.resumed > 0 && table.error.is_none())
+    {
         complain("note", "resumed tables hold rows from two snapshots; the next run brings them to one");
     }
     let is_error =

@@ -10,6 +10,7 @@ use super::output::{self, count, say};
 use crate::config::Pipeline;
 use crate::connector;
 use crate::engine::{self, TableStatus};
+use crate::progress::Ledger;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,11 +22,19 @@ pub struct Args {
 pub async fn main(args: Args) -> Outcome {
     let pipeline = Pipeline::load(&args.file)?;
     let target = connector::open_target(&pipeline.target, 1).await?;
-    let tables = engine::status(&*target, &pipeline.name).await;
+    let ledger = Ledger::read(&*target, &pipeline.name).await;
     target.close().await;
-    let tables = tables?;
+    let ledger = ledger?;
+    let (tables, mut held_back) = (engine::status(&*target, &ledger), None);
+    if let Some(log) = &ledger.log.state {
+        let asked =
+            async { engine::held_back(&*connector::open_sources(&pipeline.sources, 1).await?, &log.name).await };
+        held_back = asked.await.inspect_err(|error| output::complain("warning", error)).ok().flatten();
+    }
     if args.json {
-        output::json(&serde_json::json!({"pipeline": pipeline.name, "tables": tables}));
+        output::json(
+            &serde_json::json!({"pipeline": pipeline.name, "tables": tables, "log_bytes_held_back": held_back}),
+        );
     } else if tables.is_empty() {
         say(format_args!("pipeline {} has not run yet", pipeline.name));
     } else {
@@ -34,12 +43,16 @@ pub async fn main(args: Args) -> Outcome {
             .iter()
             .for_each(|table| table.error.iter().for_each(|error| say(format_args!("{}: {error}", table.table))));
     }
+    if let Some(bytes) = held_back.filter(|_| !args.json) {
+        say(format_args!("the source keeps {} of log for this pipeline", indicatif::HumanBytes(bytes)));
+    }
     Ok(true)
 }
 
 fn row(table: &TableStatus) -> Vec<String> {
     let position = match (table.chunks, table.as_of) {
         (Some((done, all)), _) => format!("{done} of {all} chunks"),
+        _ if !table.position.is_empty() => table.position.join(", "),
         (None, Some(as_of)) => format!("as of {as_of:.0}"),
         (None, None) => String::new(),
     };

@@ -12,10 +12,12 @@ use super::scalars::{self, List, NameOr, Text};
 #[serde(deny_unknown_fields, expecting = "a map with `source` and `target`")]
 pub(super) struct PipelineFile {
     pub name: Option<Text>,
-    pub source: String,
+    pub source: scalars::Sources,
     pub target: String,
-    #[serde(default, rename = "mode")]
-    pub _mode: Mode,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default, deserialize_with = "scalars::some_duration")]
+    pub every: Option<Duration>,
     pub type_mapper: Option<WasmGuest>,
     #[serde(default)]
     pub limits: Limits,
@@ -30,6 +32,8 @@ pub(super) struct PipelineFile {
 pub enum Mode {
     #[default]
     Full,
+    Incremental,
+    Cdc,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -76,6 +80,9 @@ pub struct TableKeys {
     pub key: Option<List<Text>>,
     pub types: Option<IndexMap<Text, Text>>,
     pub write: Option<WriteMode>,
+    pub cursor: Option<Text>,
+    #[serde(deserialize_with = "scalars::some_duration")]
+    pub look_back: Option<Duration>,
     pub deletes: Option<Deletes>,
     pub metadata: Option<List<Metadata>>,
     pub transforms: Vec<Transform>,

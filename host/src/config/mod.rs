@@ -16,11 +16,14 @@ pub use scalars::{List, Text};
 use crate::error::{Error, Result};
 
 /// A pipeline file, read and checked as far as that needs no database.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pipeline {
     pub name: String,
-    pub source: Endpoint,
+    /// By name. A lone source's name is empty.
+    pub sources: Vec<(String, Endpoint)>,
     pub target: Endpoint,
+    pub mode: Mode,
+    pub every: Option<std::time::Duration>,
     pub limits: Limits,
     pub type_mapper: Option<WasmGuest>,
     pub defaults: TableKeys,
@@ -34,6 +37,11 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn load(path: &Path) -> Result<Self> {
         Self::from_origin(Origin::read(path)?)
+    }
+
+    /// The sources' URLs, without passwords.
+    pub fn source_urls(&self) -> String {
+        self.sources.iter().map(|(_, endpoint)| endpoint.to_string()).collect::<Vec<_>>().join(", ")
     }
 
     pub fn from_origin(origin: Origin) -> Result<Self> {
@@ -63,7 +71,15 @@ impl Pipeline {
         }
         Ok(Self {
             name,
-            source: Endpoint::expand(&file.source, &folder).map_err(at("source"))?,
+            sources: file
+                .source
+                .0
+                .into_iter()
+                .map(|(name, url)| Ok((name, Endpoint::expand(&url, &folder)?)))
+                .collect::<Result<_>>()
+                .map_err(at("source"))?,
+            mode: file.mode,
+            every: file.every,
             target: Endpoint::expand(&file.target, &folder).map_err(at("target"))?,
             limits: file.limits,
             type_mapper: file.type_mapper,

@@ -11,6 +11,7 @@ use crate::error::{Error, Kind, Result, file_error, suggest};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_EXCERPT_CHARS: usize = 160;
 
+#[derive(Clone)]
 pub struct Origin {
     path: PathBuf,
     text: String,

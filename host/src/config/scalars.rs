@@ -188,3 +188,42 @@ impl<'de> Deserialize<'de> for Config {
         Ok(if value.is_null() { Self::default() } else { Self(value) })
     }
 }
+
+pub fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
+/// URLs by name. A lone URL's name is empty.
+pub struct Sources(pub Vec<(String, String)>);
+
+impl<'de> Deserialize<'de> for Sources {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrNamed;
+        impl<'de> Visitor<'de> for OneOrNamed {
+            type Value = Vec<(String, String)>;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a URL, or a map of names to URLs")
+            }
+            fn visit_str<E: de::Error>(self, url: &str) -> Result<Self::Value, E> {
+                Ok(vec![(String::new(), url.to_owned())])
+            }
+            fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+                let mut named = std::collections::BTreeMap::new();
+                while let Some((name, url)) = entries.next_entry::<String, String>()? {
+                    let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+                    if !is_name || named.insert(name, url).is_some() {
+                        return Err(de::Error::custom(
+                            "each source needs a name of its own, made of letters, digits, `_` and `-`",
+                        ));
+                    }
+                }
+                if named.is_empty() {
+                    Err(de::Error::invalid_length(0, &self))
+                } else {
+                    Ok(named.into_iter().collect())
+                }
+            }
+        }
+        deserializer.deserialize_any(OneOrNamed).map(Self)
+    }
+}

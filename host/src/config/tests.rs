@@ -20,7 +20,7 @@ fn two_lines_select_every_table() {
     assert_eq!(pipeline.name, "shop");
     assert_eq!(pipeline.tables[0].from.as_deref(), Some("*"));
     assert_eq!(pipeline.target, Endpoint::Sqlite("dir/out.db".into()));
-    assert_eq!(pipeline.source.to_string(), "mysql://app:***@db/shop");
+    assert_eq!(pipeline.source_urls(), "mysql://app:***@db/shop");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What the rest of rowferry asks of a database. Each engine answers in a folder of its own.
 
+pub mod log;
+mod multi;
 mod mysql;
 mod postgres;
 mod read;
@@ -10,8 +12,8 @@ mod write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use read::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Source};
-pub use write::{Commit, Design, Extras, Merge, Merged, Record, Rules, Step, Target};
+pub use read::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Snapshot, SnapshotOptions, Source};
+pub use write::{Commit, Design, Extras, Link, Merge, Merged, Record, Rules, Step, Target};
 
 use crate::config::Endpoint;
 use crate::error::Result;
@@ -76,6 +78,18 @@ enum Role {
 /// `connections` bounds the pool. A source's readers leave it, and so come on top.
 pub async fn open_source(endpoint: &Endpoint, connections: usize) -> Result<Arc<dyn Source>> {
     Ok(Arc::new(open(endpoint, Role::Source, connections).await.map_err(|error| error.about(endpoint))?))
+}
+
+/// Several named servers as one source, or one whose name is empty.
+pub async fn open_sources(endpoints: &[(String, Endpoint)], connections: usize) -> Result<Arc<dyn Source>> {
+    let opened = endpoints.iter().map(|(name, endpoint)| async move {
+        Ok::<_, crate::error::Error>((name.clone(), open_source(endpoint, connections).await?))
+    });
+    let mut members = futures_util::future::try_join_all(opened).await?;
+    match members.pop_if(|(name, _)| name.is_empty()) {
+        Some((_, lone)) => Ok(lone),
+        None => Ok(Arc::new(multi::Multi::new(members)?)),
+    }
 }
 
 /// Creates nothing: a missing database or file reads as empty.

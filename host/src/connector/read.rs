@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 
 use super::Catalog;
+use super::log::{Capture, Marks};
 use crate::batch::{Batch, BatchBuilder, BatchSize};
 use crate::error::Result;
 use crate::schema::{Column, Table, TableKind, TableName};
@@ -39,6 +40,27 @@ pub struct KeyRange {
     pub after: Option<Bound>,
     /// Inclusive.
     pub until: Option<Bound>,
+    /// Only rows in which this column is NULL, or at least this value.
+    pub since: Option<(Column, String)>,
+    /// Only rows in which these columns have one of these lists of values.
+    pub among: Option<(Vec<Column>, Vec<Bound>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SnapshotOptions<'a> {
+    /// The most readers that are wanted. There is at least one.
+    pub readers: usize,
+    /// Whether the copy writes to this same database.
+    pub written_meanwhile: bool,
+    /// The pipeline's name on the server, if the snapshot is to be found in the log.
+    pub log: Option<&'a str>,
+}
+
+/// Readers that all see the source as of one moment.
+#[derive(Default)]
+pub struct Snapshot {
+    pub readers: Vec<Box<dyn Reader>>,
+    pub marks: Marks,
 }
 
 #[async_trait]
@@ -54,9 +76,23 @@ pub trait Source: Catalog {
     /// Server settings that slow a copy, each with its fix.
     fn source_advice(&self) -> Vec<String>;
 
-    /// Between one and `readers` readers, which all see these tables as of one moment.
-    /// `written_meanwhile` says that the copy writes to this same database.
-    async fn snapshot(&self, scans: &[&Scan], readers: usize, written_meanwhile: bool) -> Result<Vec<Box<dyn Reader>>>;
+    async fn snapshot(&self, scans: &[&Scan], options: SnapshotOptions<'_>) -> Result<Snapshot>;
+
+    /// Reads rows as they are now, outside any snapshot.
+    async fn fetch(&self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()>;
+
+    /// The text form of a column's greatest value, among those up to a limit.
+    async fn greatest(&self, scan: &Scan, column: &Column, at_most: Option<&str>) -> Result<Option<String>>;
+
+    /// How long the oldest transaction that may yet commit has been open: zero if there is none, and
+    /// `None` if this user cannot see.
+    async fn open_transactions(&self) -> Result<Option<std::time::Duration>>;
+
+    /// The server that has a table, and the table's name there.
+    fn home(&self, table: &TableName) -> (String, TableName);
+
+    /// The change log of each server that has one, by name.
+    fn captures(&self) -> Vec<(&str, &dyn Capture)>;
 }
 
 /// One connection inside a snapshot. It stays usable after a failed call.
@@ -67,6 +103,9 @@ pub trait Reader: Send {
     async fn split(&mut self, scan: &Scan, rows: u64, chunk_rows: u64, exact: bool) -> Result<Vec<Bound>>;
 
     async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()>;
+
+    /// The number of rows, and a checksum of a whole-number column that is the same in every engine.
+    async fn census(&mut self, scan: &Scan, column: Option<&str>) -> Result<(u64, i128)>;
 
     async fn close(self: Box<Self>);
 }

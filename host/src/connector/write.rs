@@ -23,6 +23,8 @@ pub struct Rules {
     pub has_collations: bool,
     /// Whether two tables of a schema may have indexes of the same name.
     pub indexes_named_per_table: bool,
+    /// Whether a new table has its primary key from the start.
+    pub key_before_rows: bool,
     pub max_writers: usize,
     /// Whether rows load faster in key order.
     pub wants_key_order: bool,
@@ -77,6 +79,11 @@ pub trait Design: Send + Sync {
 
     /// Why the engine has no place for this value, though its type has: "is not a number".
     fn refuses(&self, ty: Type, cell: Cell<'_>) -> Option<&'static str>;
+
+    /// Whether the server rounds or cuts text that it parses into this type, which no cast can check.
+    fn rounds_unseen(&self, _native: &str) -> bool {
+        false
+    }
 
     /// The values of a source column that would stop the copy, in words.
     fn risk(&self, column: &Column, origin: Engine) -> Option<&'static str>;
@@ -145,8 +152,22 @@ pub trait Commit: Send {
     /// does not take exactly gives an error with a [`Rejection`](crate::error::Rejection).
     async fn write(&mut self, table: &Table, batch: &Batch) -> Result<()>;
 
-    /// Deletes every row.
-    async fn clear(&mut self, table: &TableName) -> Result<()>;
+    /// An empty table with the columns and primary key of `like`, to write to and merge from. There is
+    /// one for each shape and `purpose`, and only this transaction can rely on it.
+    async fn scratch(&mut self, like: &Table, purpose: &str) -> Result<Table>;
+
+    /// Deletes the rows that a chain of foreign keys leads to from the values in a scratch table or,
+    /// with `set_null`, empties the last key's columns in them.
+    async fn cascade(&mut self, from: &Table, chain: &[Link], set_null: bool) -> Result<u64>;
+
+    /// As [`Reader::census`](super::Reader::census).
+    async fn census(&mut self, table: &Table, column: Option<&str>) -> Result<(u64, i128)>;
+
+    /// Whether a column holds anything but NULL.
+    async fn has_values(&mut self, table: &Table, column: &str) -> Result<bool>;
+
+    /// Deletes every row, and says how many.
+    async fn clear(&mut self, table: &Table) -> Result<u64>;
 
     async fn merge(&mut self, merge: &Merge<'_>) -> Result<Merged>;
 
@@ -166,7 +187,21 @@ pub struct Merge<'a> {
     pub uncompared: Vec<String>,
     /// Other columns, set to NULL in matching rows.
     pub emptied: &'a [String],
-    pub extras: Extras,
+    /// Columns that the server would stamp with the time of an update, and that must keep their values.
+    pub unstamped: &'a [String],
+    pub extras: &'a Extras,
+    /// For changes: a scratch table of the first columns of keys. Only rows that match it can be extras.
+    pub scope: Option<&'a Table>,
+    /// False if the stage is there only to tell the extras.
+    pub writes: bool,
+}
+
+/// A step down a foreign key, from the table before it.
+#[derive(Debug)]
+pub struct Link {
+    pub table: TableName,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
 }
 
 /// What becomes of the table's rows that match no staged row.
@@ -176,8 +211,9 @@ pub enum Extras {
     /// Kept and counted.
     Count,
     Delete,
-    /// Those in which the first of these columns is false get these values, given as text.
-    Mark(Vec<(String, String)>),
+    /// Those in which the first of these columns is false get these values, given as text. A
+    /// column of the scope that is not part of the key gives its own value instead.
+    Mark(Vec<(Column, String)>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

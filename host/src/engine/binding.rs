@@ -3,21 +3,34 @@
 use jiff::Timestamp;
 use rowferry_value::text;
 
-use crate::batch::{Batch, Values, cast, cast_text};
-use crate::config::WriteMode;
-use crate::connector::Design;
+use crate::batch::{Batch, Values, ValuesBuilder, cast, cast_text};
+use crate::config::{Deletes, WriteMode};
+use crate::connector::log::Op;
+use crate::connector::{Design, Extras, Merge};
 use crate::error::{Error, Rejection, Result};
-use crate::plan::{Feed, Route, Shard};
-use crate::schema::{Cell, Column, Table, Type};
+use crate::plan::{CHANGED_AT, DELETED, Feed, OP, Route, Shard};
+use crate::progress::ColumnOrigin;
+use crate::schema::{Cell, Column, Table, TableName, Type};
 
 pub struct Binding {
     /// With the written columns only, each of the type that its values are cast to.
     pub table: Table,
-    /// The key that staged rows are matched by, in the target's spelling. None for appending.
-    pub merge_key: Vec<String>,
+    /// In the target's spelling.
+    pub key: Vec<String>,
+    /// As in [`Merge`].
+    uncompared: Vec<String>,
+    unstamped: Vec<String>,
     /// For each column, the types that its values pass through, its own last.
     paths: Vec<Vec<Type>>,
     now: Timestamp,
+}
+
+fn time_for(column: &Column, micros: i64) -> Cell<'static> {
+    let unit = match column.ty {
+        Type::DateTime { precision } | Type::Instant { precision } => 10i64.pow(6 - u32::from(precision)),
+        _ => 1,
+    };
+    Cell::Int(micros - micros % unit)
 }
 
 impl Binding {
@@ -31,31 +44,102 @@ impl Binding {
         let (mut columns, mut paths) = (Vec::new(), Vec::new());
         for (output, planned) in route.outputs.iter().zip(&route.table.columns) {
             let column = find(&output.name)?;
+            if output.incoming().layout() == crate::schema::Layout::Text
+                && design.rounds_unseen(&column.native)
+                && !column.native.eq_ignore_ascii_case(&output.source_type)
+            {
+                let error = format!(
+                    "column {}: the target would round values into {} without saying so",
+                    column.name, column.native
+                );
+                return Err(
+                    Error::failed(error).advise("give the column the source's type, or the same type without a size")
+                );
+            }
             let ty = design.stored_as(&column.native, output.incoming());
             // A NULL in a key would match no row, and be added again by every run.
             let nullable = column.nullable && (planned.nullable || !route.key.contains(&output.name));
             columns.push(Column { ty, nullable, ..column.clone() });
             paths.push([&output.path[..], &[ty]].concat());
         }
-        let key = route.key.iter().filter(|_| route.write != WriteMode::Append);
-        let merge_key = key.map(|name| find(name).map(|column| column.name.clone())).collect::<Result<_>>()?;
-        Ok(Self { table: Table { name: actual.name.clone(), columns, ..Table::default() }, merge_key, paths, now })
+        let key = route.key.iter().map(|name| find(name).map(|column| column.name.clone())).collect::<Result<_>>()?;
+        let stamped = actual.columns.iter().filter(|column| {
+            column.stamped_on_update
+                && (route.claim.state.created || columns.iter().any(|written| written.name == column.name))
+        });
+        let unstamped = stamped.map(|column| column.name.clone()).collect();
+        let table = Table { name: actual.name.clone(), kind: actual.kind, columns, ..Table::default() };
+        let mut binding = Self { table, key, uncompared: Vec::new(), unstamped, paths, now };
+        let places = [OP, CHANGED_AT].into_iter().filter_map(|name| binding.metadata(route, name));
+        binding.uncompared = places.map(|place| binding.table.columns[place].name.clone()).collect();
+        Ok(binding)
+    }
+
+    /// The key that a copy's rows are matched by.
+    pub fn merge_key(&self, route: &Route) -> &[String] {
+        if route.write == WriteMode::Append { &[] } else { &self.key }
+    }
+
+    pub fn metadata(&self, route: &Route, name: &str) -> Option<usize> {
+        route.outputs.iter().position(|output| output.name == name && output.origin == ColumnOrigin::Metadata)
+    }
+
+    /// The table with these columns alone.
+    pub fn part(&self, places: &[usize]) -> Table {
+        Table { columns: places.iter().map(|&place| self.table.columns[place].clone()).collect(), ..self.table.clone() }
+    }
+
+    /// What becomes of rows that the source no longer has.
+    pub fn removal(&self, route: &Route) -> Extras {
+        let mark = |(name, value): (&str, Option<&str>)| {
+            let column = &self.table.columns[self.metadata(route, name)?];
+            Some((column.clone(), value.map_or_else(|| self.now_for(column), str::to_owned)))
+        };
+        match route.deletes {
+            Deletes::Apply => Extras::Delete,
+            Deletes::Mark => Extras::Mark(
+                [(DELETED, Some("1")), (OP, Some("delete")), (CHANGED_AT, None)].into_iter().filter_map(mark).collect(),
+            ),
+            Deletes::Ignore => Extras::Keep,
+        }
+    }
+
+    pub fn merge<'a>(&'a self, stage: &'a TableName, extras: &'a Extras) -> Merge<'a> {
+        Merge {
+            stage,
+            table: &self.table,
+            key: &self.key,
+            uncompared: self.uncompared.clone(),
+            emptied: &[],
+            unstamped: &self.unstamped,
+            extras,
+            scope: None,
+            writes: true,
+        }
     }
 
     /// The time of the snapshot, as finely as this column holds it.
-    pub fn now_for(&self, column: &Column) -> String {
-        let unit = match column.ty {
-            Type::DateTime { precision } | Type::Instant { precision } => 10i64.pow(6 - u32::from(precision)),
-            _ => 1,
-        };
-        let micros = self.now.as_microsecond();
-        text::to_string(Type::Instant { precision: 6 }, Cell::Int(micros - micros % unit)).unwrap_or_default()
+    fn now_for(&self, column: &Column) -> String {
+        text::to_string(Type::Instant { precision: 6 }, time_for(column, self.now.as_microsecond())).unwrap_or_default()
     }
 
     /// The rows to write, from a batch that has left the shard's last stage.
     pub fn output(&self, shard: &Shard, batch: &Batch) -> Result<Batch> {
+        self.outputs(shard, batch, 0..self.paths.len())
+    }
+
+    /// These columns of [`Self::output`].
+    pub fn outputs(&self, shard: &Shard, batch: &Batch, places: impl Iterator<Item = usize>) -> Result<Batch> {
+        let op = |row: usize| batch.stamp(0).get(row).map_or(Op::Copy, |&op| Op::of(op));
         let mut columns = Vec::new();
-        for ((feed, column), path) in shard.feeds.iter().zip(&self.table.columns).zip(&self.paths) {
+        for (feed, column, path) in
+            places.map(|place| (&shard.feeds[place], &self.table.columns[place], &self.paths[place]))
+        {
+            let stamped = |cell: &dyn Fn(usize) -> Cell<'static>| {
+                let mut values = ValuesBuilder::new(path[0].layout());
+                (0..batch.rows).for_each(|row| values.push(cell(row)));
+                (values.finish(&mut |_| {}), path[0])
+            };
             let constant = |spelled: Option<&str>| {
                 let one = spelled.and_then(|spelled| cast_text(spelled, path[0], path[0]));
                 Values::repeat(path[0].layout(), one.as_ref().map_or(Cell::Null, |one| one.cell(0)), batch.rows)
@@ -63,7 +147,11 @@ impl Binding {
             let (mut values, mut from) = match feed {
                 Feed::Column(place, ty) => (batch.columns[*place].clone(), *ty),
                 Feed::Constant(spelled) => (constant(spelled.as_deref()), path[0]),
-                Feed::SnapshotTime => (constant(Some(&self.now_for(column))), path[0]),
+                Feed::Op => stamped(&|row| Cell::Text(op(row).name())),
+                Feed::Time => stamped(&|row| {
+                    time_for(column, batch.stamp(1).get(row).copied().unwrap_or(self.now.as_microsecond()))
+                }),
+                Feed::Deleted => stamped(&|row| Cell::Int((op(row) == Op::Delete).into())),
             };
             let mut fault = None;
             for &to in path {

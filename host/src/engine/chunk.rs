@@ -56,7 +56,7 @@ pub async fn copy(
         |error: crate::error::Error| if route.shards.len() > 1 { error.about(&shard.label) } else { error };
     let mut commit = run.plan.ends.target.begin().await?;
     let flow = Flow::new(shard, size.bytes, &run.pace, &to.meter);
-    let mut transformed = flow.through_stages(batches);
+    let mut transformed = flow.through_stages(flow::received(batches));
     while let Some(batch) = transformed.try_next().await.map_err(about_shard)? {
         let blame = |error| about_shard(flow::blame(error, &shard.final_key, &batch));
         let written = to.binding.output(shard, &batch).map_err(blame)?;

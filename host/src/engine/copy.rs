@@ -11,6 +11,7 @@ use super::binding::Binding;
 use super::chunk::{self, Chunk, Destination};
 use super::setup::{Job, stage_name};
 use super::{Ended, Meter, Phase, Run, TableReport, publish};
+use crate::config::WriteMode;
 use crate::connector::{Bound, KeyRange, Target};
 use crate::error::{Error, Kind, Result};
 use crate::plan::Route;
@@ -30,18 +31,21 @@ pub async fn copy_table(run: Arc<Run>, mut job: Job, meter: Arc<Meter>, parents:
     let outcome = match loaded {
         Ok(binding) => {
             meter.set_phase(Phase::Finishing);
-            for mut parent in parents {
-                // The channel only ever closes.
-                let _ = parent.changed().await;
+            super::wait_for(parents).await;
+            let published = publish::publish(&run, &mut job, &binding, &mut report).await;
+            // The rows are at fault, and may be mended at the source by the next run.
+            if published.as_ref().is_err_and(|error| error.kind() != Kind::Transient) {
+                job.claim.state.copy.iter_mut().for_each(|copy| copy.bounds = None);
             }
-            publish::publish(&run, &mut job, &binding, &mut report).await
+            published
         }
         Err(error) => Err(error),
     };
     if let Err(error) = outcome {
         let error = error.replacing(&stage_name(&*run.plan.ends.target, &job.claim).name, &route.table.name.name);
-        report.error =
-            Some(record_failure(&*run.plan.ends.target, &mut job.claim, explain(error, route, job.resumes)).await);
+        report.error = Some(
+            record_failure(&*run.plan.ends.target, route, &mut job.claim, explain(error, route, job.resumes)).await,
+        );
     }
     meter.set_phase(if report.error.is_some() { Phase::Failed } else { Phase::Done });
     (report.warnings, report.seconds) = (job.warnings, started.elapsed().as_secs_f64());
@@ -66,7 +70,8 @@ fn explain(error: Error, route: &Route, resumed: bool) -> Error {
 }
 
 /// Keeps the error for `status`. Which of two equal rows is wrong is unknown, so that copy starts over.
-pub async fn record_failure(target: &dyn Target, claim: &mut Claim, error: Error) -> Error {
+pub async fn record_failure(target: &dyn Target, route: &Route, claim: &mut Claim, error: Error) -> Error {
+    let error = if route.hides() { error.without_quote() } else { error };
     let change = |state: &mut crate::progress::TableState| {
         state.error = Some(error.message().to_owned());
         state.copy.iter_mut().filter(|_| error.kind() == Kind::Duplicate).for_each(|copy| copy.bounds = None);
@@ -84,6 +89,13 @@ async fn load(run: &Arc<Run>, job: &mut Job, meter: &Arc<Meter>, report: &mut Ta
     let binding = Arc::new(Binding::new(route, &job.actual, target.design(), run.snapshot_at)?);
     if job.claim.state.copy.as_ref().is_some_and(|copy| copy.appended) {
         return Ok(binding);
+    }
+    let now = run.follow(job.place);
+    if route.write == WriteMode::Append && now.iter().flat_map(|follow| follow.marks.values()).any(|mark| !mark.exact) {
+        return Err(Error::transient("the source never paused for a snapshot at a known place in its log"));
+    }
+    if let Some((copy, now)) = job.claim.state.copy.as_mut().zip(now) {
+        copy.follow = Some(copy.follow.take().map_or_else(|| now.clone(), |earlier| earlier.resumed(&now)));
     }
     let mut table = binding.table.clone();
     if route.staged {
@@ -142,6 +154,7 @@ fn chunks(bounds: Vec<Vec<Bound>>) -> impl Iterator<Item = Chunk> {
                 KeyRange {
                     after: place.checked_sub(1).map(|before| bounds[before].clone()),
                     until: bounds.get(place).cloned(),
+                    ..KeyRange::default()
                 },
             )
         })
@@ -172,17 +185,10 @@ async fn begin(run: &Run, job: &mut Job, binding: &Binding, table: &Table) -> Re
     drop(reader);
 
     if route.staged {
-        let plain = |column: &Column| Column {
-            default: None,
-            sequence: None,
-            stamped_on_update: false,
-            comment: None,
-            ..column.clone()
-        };
         let stage = Table {
             name: table.name.clone(),
-            columns: table.columns.iter().map(plain).collect(),
-            primary_key: binding.merge_key.clone(),
+            columns: table.columns.iter().map(Column::bare).collect(),
+            primary_key: binding.merge_key(route).to_vec(),
             ..Table::default()
         };
         target
@@ -196,7 +202,7 @@ async fn begin(run: &Run, job: &mut Job, binding: &Binding, table: &Table) -> Re
     if resumable || has_leftovers || !job.done.is_empty() {
         let mut commit = target.begin().await?;
         if has_leftovers {
-            commit.clear(&table.name).await?;
+            commit.clear(table).await?;
         }
         let stale = job.done.drain(..).map(|chunk| job.claim.delete_chunk(&chunk)).collect();
         let stored = resumable.then(|| bounds.clone());

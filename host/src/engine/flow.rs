@@ -11,11 +11,12 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::Meter;
 use super::pace::Pace;
-use crate::batch::Batch;
+use crate::batch::{Batch, Values};
 use crate::error::{Error, Result};
 use crate::guest::{MAX_BATCH_ROWS, Transformed};
 use crate::plan::{KeyView, Shard, Slot, Stage};
 use crate::progress::Tally;
+use crate::schema::Cell;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
 /// More calls at once would only mean more instances in memory.
@@ -28,6 +29,8 @@ pub struct Flow<'a> {
     batch_bytes: usize,
     pace: &'a Pace,
     meter: &'a Meter,
+    /// The stages to run, if not all. The others give NULL.
+    pub only: Option<&'a [bool]>,
     read: AtomicU64,
     filtered: AtomicU64,
     added: AtomicU64,
@@ -41,13 +44,27 @@ pub fn blame(error: Error, key: &KeyView, batch: &Batch) -> Error {
     error.about(subject)
 }
 
-fn first_rejection(rejected: Vec<crate::error::Rejection>) -> Result<()> {
+pub fn received(mut batches: mpsc::Receiver<Batch>) -> BoxStream<'static, Batch> {
+    stream::poll_fn(move |context| batches.poll_recv(context)).boxed()
+}
+
+pub fn first_rejection(rejected: Vec<crate::error::Rejection>) -> Result<()> {
     rejected.into_iter().min_by_key(|rejection| rejection.row).map_or(Ok(()), |rejection| Err(rejection.into()))
+}
+
+fn bypass(stage: &Stage, batch: Batch) -> Batch {
+    let column = |slot: &Slot| match *slot {
+        Slot::Written(place) => {
+            Values::repeat(stage.transformer.declaration.writes[place].ty.layout(), Cell::Null, batch.rows)
+        }
+        Slot::Kept(place) => batch.columns[place].clone(),
+    };
+    Batch { columns: stage.slots.iter().map(column).collect(), ..batch }
 }
 
 impl<'a> Flow<'a> {
     pub fn new(shard: &'a Shard, batch_bytes: usize, pace: &'a Pace, meter: &'a Meter) -> Self {
-        Self { shard, batch_bytes, pace, meter, read: 0.into(), filtered: 0.into(), added: 0.into() }
+        Self { shard, batch_bytes, pace, meter, only: None, read: 0.into(), filtered: 0.into(), added: 0.into() }
     }
 
     pub fn tally(&self) -> Tally {
@@ -55,8 +72,8 @@ impl<'a> Flow<'a> {
         Tally { read, filtered, added, written: read + added - filtered }
     }
 
-    pub fn through_stages(&self, mut read: mpsc::Receiver<Batch>) -> Batches<'_> {
-        let admitted = stream::poll_fn(move |context| read.poll_recv(context)).then(move |mut batch| async move {
+    pub fn through_stages(&self, read: BoxStream<'static, Batch>) -> Batches<'_> {
+        let admitted = read.then(move |mut batch| async move {
             self.pace.admit(batch.rows).await;
             self.read.fetch_add(batch.rows as u64, Relaxed);
             self.meter.advance(batch.rows as u64);
@@ -64,12 +81,15 @@ impl<'a> Flow<'a> {
                 .map_err(|error| blame(error, &self.shard.source_key, &batch))?;
             Ok(batch)
         });
-        self.shard.stages.iter().fold(admitted.boxed(), |batches, stage| self.through(stage, batches))
+        self.shard.stages.iter().enumerate().fold(admitted.boxed(), |batches, (number, stage)| match self.only {
+            Some(only) if !only[number] => batches.map_ok(|batch| bypass(stage, batch)).boxed(),
+            _ => self.through(stage, batches),
+        })
     }
 
     fn through<'b>(&'b self, stage: &'b Stage, batches: Batches<'b>) -> Batches<'b> {
         let called = batches.map_ok(move |batch| {
-            let input = Batch::new(batch.rows, stage.reads.iter().map(|&place| batch.columns[place].clone()).collect());
+            let input = batch.pick(&stage.reads);
             let (transformer, secret) = (stage.transformer.clone(), stage.secret.clone());
             // Started at once, so that it runs while earlier batches are written.
             let call = tokio::spawn(async move {
@@ -113,13 +133,16 @@ impl<'a> Flow<'a> {
                 _ => rows - start,
             };
             let sources = output.sources.as_ref().map(|sources| sources.slice(start, length));
-            let column = |slot: &Slot| match (*slot, &sources) {
-                (Slot::Written(place), _) => Ok(output.columns[place].slice(start, length)),
-                (Slot::Kept(place), Some(sources)) => input.columns[place].take(sources),
-                (Slot::Kept(place), None) => Ok(input.columns[place].clone()),
+            let kept =
+                |values: &Values| sources.as_ref().map_or_else(|| Ok(values.clone()), |sources| values.take(sources));
+            let column = |slot: &Slot| match *slot {
+                Slot::Written(place) => Ok(output.columns[place].slice(start, length)),
+                Slot::Kept(place) => kept(&input.columns[place]),
             };
-            let piece =
-                (length > 0).then(|| Ok(Batch::new(length, stage.slots.iter().map(column).collect::<Result<_>>()?)));
+            let piece = (length > 0).then(|| {
+                let stamps = input.stamps.iter().map(kept).collect::<Result<_>>()?;
+                Ok(Batch { stamps, ..Batch::new(length, stage.slots.iter().map(column).collect::<Result<_>>()?) })
+            });
             start += length;
             piece
         })

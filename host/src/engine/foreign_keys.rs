@@ -53,26 +53,24 @@ pub async fn release(plan: &Plan) -> Result<Vec<Link>> {
     Ok(links)
 }
 
-/// Returns a warning for each key that the rows do not honour.
-pub async fn restore(plan: &Plan, links: Vec<Link>, ended: &[Ended]) -> Vec<String> {
+/// Gives a warning for each key that the rows do not honour.
+pub async fn restore(plan: &Plan, links: Vec<Link>, ended: &mut [Ended]) {
     let is_unfit = |ended: &&Ended| {
         !ended.claim.state.loaded
             || ended.report.error.as_ref().is_some_and(|error| error.kind() == crate::error::Kind::Superseded)
     };
     let unfit: HashSet<_> = ended.iter().filter(is_unfit).map(|ended| &plan.routes[ended.place].table.name).collect();
-    let mut warnings = Vec::new();
     for (table, key) in links.into_iter().filter(|(table, key)| !unfit.contains(table) && !unfit.contains(&key.parent))
     {
         let name = key.name.clone();
         if let Err(error) = plan.ends.target.alter(&Change::AddForeignKey(key).on(&table)).await {
-            warnings.push(format!(
-                "{}: foreign key {name} is left out until a later run: {}",
-                table.name,
-                error.message()
-            ));
+            let place = ended.iter().position(|ended| ended.claim.state.table == table).unwrap_or(0);
+            ended[place]
+                .report
+                .warnings
+                .push(format!("foreign key {name} is left out until a later run: {}", error.message()));
         }
     }
-    warnings
 }
 
 /// The routes whose tables this route's refers to, by keys that the user made.

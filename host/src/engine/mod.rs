@@ -1,10 +1,15 @@
 //! Carries out a plan. Nothing here names a database.
 
+mod absent;
 mod binding;
 mod chunk;
 mod copy;
+mod cursor;
+mod entries;
 mod flow;
+mod fold;
 mod foreign_keys;
+mod incremental;
 mod meter;
 mod pace;
 mod preview;
@@ -13,21 +18,27 @@ mod readers;
 mod records;
 mod report;
 mod setup;
+mod sink;
+mod stream;
+mod sync;
+mod tap;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use jiff::Timestamp;
 pub use meter::{Meter, Phase};
 pub use preview::{Preview, Sample, preview, sample};
-pub use records::{TableStatus, accept, reset, status};
+pub use records::{TableStatus, accept, held_back, release, reset, status};
 pub use report::{Report, TableReport};
+pub use sync::Rounds;
 use tokio::sync::{Semaphore, watch};
 
 use crate::batch::BatchSize;
+use crate::connector::log::Marks;
+use crate::connector::{Snapshot, SnapshotOptions};
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::progress::Claim;
+use crate::progress::{Claim, Follow};
 
 /// Larger batches fall out of the processor's cache, and save no more round trips that matter.
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -49,6 +60,8 @@ struct Run {
     /// How many batches a reader may get ahead of its writer.
     ahead: usize,
     snapshot_at: Timestamp,
+    marks: Marks,
+    cursors: cursor::Cursors,
 }
 
 impl Run {
@@ -59,8 +72,13 @@ impl Run {
             && shards.len() < SMALL_JOB_TABLES;
         let scans: Vec<_> = shards.iter().map(|shard| &shard.scan).collect();
         let snapshot_at = Timestamp::now();
-        let readers =
-            plan.ends.source.snapshot(&scans, if is_small { 1 } else { workers }, plan.ends.are_one()).await?;
+        let cursors = cursor::measure(plan, jobs).await?;
+        let options = SnapshotOptions {
+            readers: if is_small { 1 } else { workers },
+            written_meanwhile: plan.ends.are_one(),
+            log: plan.log.as_deref(),
+        };
+        let Snapshot { readers, marks } = plan.ends.source.snapshot(&scans, options).await?;
 
         let pace = pace::Pace::new(plan.limits.rows_per_second);
         let bytes = (plan.limits.memory / workers / BATCHES_PER_WORKER).min(MAX_BATCH_BYTES);
@@ -78,32 +96,25 @@ impl Run {
             ahead: ahead.max(1),
             pace,
             snapshot_at,
+            marks,
+            cursors,
         })
     }
-}
 
-/// Copies every route. An error means that nothing could start; a table's own is in its report.
-/// `meters` has one for each route.
-pub async fn run(plan: &Arc<Plan>, meters: &[Arc<Meter>]) -> Result<Report> {
-    let started = Instant::now();
-    let mut report = Report::new(plan);
-    if !plan.routes.is_empty() {
-        let setup::Ready { jobs, mut failed, links } = setup::prepare(plan).await?;
-        let mut ended = if jobs.is_empty() {
-            Vec::new()
-        } else {
-            copy_all(Arc::new(Run::start(plan, &jobs).await?), jobs, meters).await?
-        };
-        ended.append(&mut failed);
-        ended.sort_by_key(|ended| ended.place);
-        report.warnings = foreign_keys::restore(plan, links, &ended).await;
-        if plan.stopped.is_empty() && ended.iter().all(|ended| ended.report.error.is_none()) {
-            close_appends(plan, &mut ended).await?;
-        }
-        report.tables.splice(..0, ended.into_iter().map(|ended| ended.report));
+    /// Where a table that holds this snapshot goes on from.
+    fn follow(&self, place: usize) -> Option<Follow> {
+        let tracking = self.plan.routes[place].tracking.as_ref()?;
+        let marks = tracking
+            .shards
+            .iter()
+            .filter_map(|identity| Some((identity.server.clone(), self.marks.get(&identity.server)?.clone())));
+        Some(Follow {
+            revision: tracking.revision.clone(),
+            marks: marks.collect(),
+            cursors: self.cursors.get(&place).cloned().unwrap_or_default(),
+            ..Follow::default()
+        })
     }
-    report.seconds = started.elapsed().as_secs_f64();
-    Ok(report)
 }
 
 /// A table at the end of its part in a run.
@@ -113,7 +124,19 @@ struct Ended {
     report: TableReport,
 }
 
-async fn copy_all(run: Arc<Run>, jobs: Vec<setup::Job>, meters: &[Arc<Meter>]) -> Result<Vec<Ended>> {
+async fn wait_for(tables: Vec<watch::Receiver<()>>) {
+    for mut table in tables {
+        // The channel only ever closes.
+        let _ = table.changed().await;
+    }
+}
+
+/// Brings these tables to one snapshot: by a copy, or by their cursor.
+async fn copy_all(plan: &Arc<Plan>, jobs: Vec<setup::Job>, meters: &[Arc<Meter>]) -> Result<Vec<Ended>> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let run = Arc::new(Run::start(plan, &jobs).await?);
     // Enough tables are open to keep the workers busy while others build indexes.
     let open = Arc::new(Semaphore::new(run.plan.limits.workers.get() * 2));
     let (mut tasks, mut done) = (Vec::new(), std::collections::HashMap::new());
@@ -124,7 +147,10 @@ async fn copy_all(run: Arc<Run>, jobs: Vec<setup::Job>, meters: &[Arc<Meter>]) -
         done.insert(job.place, ended);
         let (permit, run, meter) = (open.clone().acquire_owned().await, run.clone(), meters[job.place].clone());
         tasks.push(tokio::spawn(async move {
-            let ended = copy::copy_table(run, job, meter, parents).await;
+            let ended = match run.plan.routes[job.place].follows() {
+                true => incremental::sync_table(run, job, meter, parents).await,
+                false => copy::copy_table(run, job, meter, parents).await,
+            };
             drop((permit, running));
             ended
         }));

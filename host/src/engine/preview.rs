@@ -51,8 +51,9 @@ impl Sample {
 async fn first_rows(source: &dyn Source, scan: &Scan, rows: u64) -> Result<Vec<Batch>> {
     let scan = Scan { limit: Some(rows), ordered: true, ..scan.clone() };
     let mut reader = source
-        .snapshot(&[&scan], 1, false)
+        .snapshot(&[&scan], crate::connector::SnapshotOptions::default())
         .await?
+        .readers
         .pop()
         .ok_or_else(|| Error::failed("the source gave no connection"))?;
     let (outlet, mut receiver) = Outlet::channel(&scan.columns, SIZE, 1);
@@ -94,14 +95,11 @@ pub async fn preview(plan: &Plan, route: &Route, rows: u64) -> Result<Preview> {
         [batch] if batch.rows <= 100 && batch.rejected.is_empty() => singly(batch),
         _ => before.clone(),
     };
-    let (sender, receiver) = tokio::sync::mpsc::channel(pieces.len() + 1);
-    pieces.into_iter().for_each(|batch| drop(sender.try_send(batch)));
-    drop(sender);
 
     let binding = Binding::new(route, &route.table, plan.ends.target.design(), Timestamp::now())?;
     let (pace, meter, mut after) = (Pace::new(None), Meter::default(), Vec::new());
     let flow = Flow::new(shard, SIZE.bytes, &pace, &meter);
-    let outcome = flow.through_stages(receiver).try_for_each(|batch| {
+    let outcome = flow.through_stages(Box::pin(futures_util::stream::iter(pieces))).try_for_each(|batch| {
         let output = binding.output(shard, &batch).map_err(|error| flow::blame(error, &shard.final_key, &batch));
         std::future::ready(output.map(|output| after.push(output)))
     });

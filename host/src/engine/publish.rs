@@ -6,9 +6,9 @@ use super::{Run, TableReport};
 use crate::config::{Deletes, WriteMode};
 use crate::connector::{Commit, Extras, Merge, Target};
 use crate::error::{Error, Kind, Result};
-use crate::plan::{CHANGED_AT, DELETED, OP, Route};
-use crate::progress::{ColumnOrigin, Finished};
-use crate::schema::Change;
+use crate::plan::Route;
+use crate::progress::Finished;
+use crate::schema::{Change, Column};
 
 pub async fn publish(run: &Run, job: &mut Job, binding: &Binding, report: &mut TableReport) -> Result<()> {
     let (target, route) = (&*run.plan.ends.target, &run.plan.routes[job.place]);
@@ -21,7 +21,7 @@ pub async fn publish(run: &Run, job: &mut Job, binding: &Binding, report: &mut T
     if job.claim.state.copy.as_ref().is_some_and(|copy| copy.appended) {
         job.warnings.push("its rows were already appended, by the unfinished run that this one completes".into());
     } else {
-        target.alter(&Change::SealStage { key: binding.merge_key.clone() }.on(&stage)).await?;
+        target.alter(&Change::SealStage { key: binding.merge_key(route).to_vec() }.on(&stage)).await?;
         match merge(run, job, binding, report).await {
             // Rows that swap a unique value collide on the way, though not in the end.
             Err(error) if error.kind() == Kind::Duplicate && drop_unique_indexes(target, job).await? => {
@@ -35,7 +35,7 @@ pub async fn publish(run: &Run, job: &mut Job, binding: &Binding, report: &mut T
 }
 
 /// Drops the unique indexes that rowferry made, if there are any. `complete` adds them again.
-async fn drop_unique_indexes(target: &dyn Target, job: &mut Job) -> Result<bool> {
+pub async fn drop_unique_indexes(target: &dyn Target, job: &mut Job) -> Result<bool> {
     let ours: Vec<_> = job
         .actual
         .indexes
@@ -49,58 +49,57 @@ async fn drop_unique_indexes(target: &dyn Target, job: &mut Job) -> Result<bool>
 
 async fn merge(run: &Run, job: &mut Job, binding: &Binding, report: &mut TableReport) -> Result<()> {
     let (target, route) = (&*run.plan.ends.target, &run.plan.routes[job.place]);
-    let metadata = |name: &str| {
-        let mut written = route.outputs.iter().zip(&binding.table.columns);
-        written
-            .find(|(output, _)| output.name == name && output.origin == ColumnOrigin::Metadata)
-            .map(|(_, column)| column)
-    };
-    let extras = match (route.write.mirrors(), route.deletes) {
-        (true, Deletes::Apply) => Extras::Delete,
-        (true, Deletes::Mark) => {
-            let marks = [(DELETED, Some("1")), (OP, Some("delete")), (CHANGED_AT, None)].into_iter().filter_map(
-                |(name, value)| {
-                    metadata(name).map(|column| {
-                        (column.name.clone(), value.map_or_else(|| binding.now_for(column), str::to_owned))
-                    })
-                },
-            );
-            Extras::Mark(marks.collect())
-        }
-        _ if route.recopies && route.write != WriteMode::Append => Extras::Count,
+    let gap = route
+        .tracking
+        .as_ref()
+        .and_then(|tracking| tracking.gap.as_ref())
+        .filter(|_| run.plan.log.is_some() && route.deletes != Deletes::Ignore);
+    let extras = match route.write {
+        WriteMode::Mirror | WriteMode::Replace => binding.removal(route),
+        WriteMode::Upsert if route.recopies || gap.is_some() => Extras::Count,
         _ => Extras::Keep,
     };
-    let merge = Merge {
-        stage: &stage_name(target, &job.claim),
-        table: &binding.table,
-        key: &binding.merge_key,
-        uncompared: [OP, CHANGED_AT].into_iter().filter_map(metadata).map(|column| column.name.clone()).collect(),
-        emptied: &route.emptied,
-        extras,
-    };
+    // Until its new key is in place, the table may hold rows that are equal in it.
+    let awaits_key = route.is_exact_mirror() && route.claim.state.created && !job.actual.is_unique_in(&binding.key);
+    let (stage, key) = (stage_name(target, &job.claim), if awaits_key { &[] } else { binding.merge_key(route) });
     let mut commit = target.begin().await?;
-    let merged = commit.merge(&merge).await?;
-    if route.write == WriteMode::Upsert && merged.extras > 0 {
-        let error = format!(
-            "its transforms, `where` or columns have changed, and {} of its rows cannot follow, since no source row gives them",
-            merged.extras
-        );
-        return Err(Error::failed(error).advise(
-            "set `on_transform_change: keep` to leave those rows as they are, or `write: replace` to delete them",
-        ));
+    if key.is_empty() && extras == Extras::Delete {
+        let is_kept = |column: &&Column| {
+            binding.table.column(&column.name).is_none() && !column.generated && !route.emptied.contains(&column.name)
+        };
+        for column in job.actual.columns.iter().filter(is_kept) {
+            let fills_itself = !route.claim.state.columns.contains_key(&column.name)
+                && (column.sequence.is_some() || column.default.is_some());
+            if route.claim.state.loaded && !fills_itself && commit.has_values(&binding.table, &column.name).await? {
+                let error = format!(
+                    "it has no key, so a new copy would lose the values of column {}, which the source does not give",
+                    column.name
+                );
+                return Err(Error::failed(error).advise("drop that column in the target, or set it to NULL"));
+            }
+        }
+    }
+    let merged = commit.merge(&Merge { key, emptied: &route.emptied, ..binding.merge(&stage, &extras) }).await?;
+    if extras == Extras::Count && merged.extras > 0 {
+        return Err(match gap.filter(|_| !route.recopies) {
+            Some(gap) => Error::failed(format!("{gap}, so it is unknown whether the source has deleted the {} rows that only the target has", merged.extras))
+                .advise("run `rowferry reset` with `--table` to keep those rows, or set `write: replace` to delete them"),
+            None => Error::failed(format!("its transforms, `where` or columns have changed, and {} of its rows cannot follow, since no source row gives them", merged.extras))
+                .advise("set `on_transform_change: keep` to leave those rows as they are, or `write: replace` to delete them"),
+        });
     }
     if route.recopies && route.write.mirrors() && route.deletes != Deletes::Apply {
         job.warnings.push("rows that the source has deleted are kept as the earlier transforms left them".into());
     }
     record(run, job, commit, report).await?;
     (report.inserted, report.updated) = (merged.inserted, merged.updated);
-    report.deleted = if merge.extras == Extras::Count { 0 } else { merged.extras };
+    report.deleted = merged.extras;
     report.unchanged = report.rows.written.saturating_sub(merged.inserted + merged.updated);
     Ok(())
 }
 
 /// Adds what the table still lacks. Only a key that the rows break is a failure.
-async fn complete(target: &dyn Target, route: &Route, job: &mut Job) -> Result<()> {
+pub async fn complete(target: &dyn Target, route: &Route, job: &mut Job) -> Result<()> {
     for ddl in route.after(&job.actual, target.design()) {
         let Err(error) = target.alter(&ddl).await else { continue };
         job.warnings.push(match &ddl.change {
@@ -124,18 +123,23 @@ async fn record(run: &Run, job: &mut Job, commit: Box<dyn Commit>, report: &Tabl
         let mut old = std::mem::replace(&mut state.columns, route.column_states().collect());
         // A type that could not be changed is tried again next time.
         state.columns.extend(job.unchanged.iter().filter_map(|name| old.remove_entry(name)));
+        // What a column that is no longer written came from decides what later becomes of it.
+        old.retain(|name, _| {
+            job.actual.column(name).is_some() && !state.columns.contains_key(name) && !route.emptied.contains(name)
+        });
+        state.columns.extend(old);
         state.foreign_keys.retain(|key| {
             route.table.foreign_keys.contains(key) || run.plan.routes.iter().all(|other| other.table.name != key.parent)
         });
         (state.transforms, state.source_schema) = (Some(route.transforms.clone()), Some(route.source_schema.clone()));
-        let copy = state.copy.take();
+        state.key_transforms = Some(route.key_transforms.clone());
+        let mut copy = state.copy.take();
+        state.follow = copy.as_mut().and_then(|copy| copy.follow.take());
         let as_of = copy.as_ref().filter(|_| report.resumed > 0).map_or(run.snapshot_at, |copy| copy.started);
         (state.loaded, state.finished) = (true, Some(Finished { as_of, rows: report.rows.written }));
-        state.copy = copy.filter(|_| route.write == WriteMode::Append).map(|copy| crate::progress::CopyState {
-            appended: true,
-            bounds: None,
-            ..copy
-        });
+        state.copy = copy
+            .filter(|_| route.write == WriteMode::Append && route.tracking.is_none())
+            .map(|copy| crate::progress::CopyState { appended: true, bounds: None, ..copy });
     };
     job.claim.save(commit, chunks, change).await
 }

@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::setup::{drop_old_stages, list_stages};
 use crate::config::WriteMode;
-use crate::connector::Target;
+use crate::connector::log::name_on;
+use crate::connector::{Source, Target};
 use crate::error::{Error, Result, suggest};
 use crate::plan::Plan;
 use crate::progress::{Claim, Ledger};
@@ -14,10 +15,12 @@ use crate::progress::{Claim, Ledger};
 pub struct TableStatus {
     pub table: String,
     pub write: WriteMode,
-    /// `copied`, `copying`, `failed` or `reset`. A copy that was killed is still `copying`.
+    /// `copied`, `following`, `copying`, `failed` or `reset`. A copy that was killed is still `copying`.
     pub state: &'static str,
     /// Of an unfinished copy that can resume: chunks committed, and chunks in all.
     pub chunks: Option<(usize, usize)>,
+    /// Where it goes on from: in each log, or by each cursor.
+    pub position: Vec<String>,
     /// Written by the unfinished copy so far, or else by the last one.
     pub rows: u64,
     /// The moment of the source that the table shows.
@@ -26,8 +29,7 @@ pub struct TableStatus {
     pub error: Option<String>,
 }
 
-pub async fn status(target: &dyn Target, pipeline: &str) -> Result<Vec<TableStatus>> {
-    let ledger = Ledger::read(target, pipeline).await?;
+pub fn status(target: &dyn Target, ledger: &Ledger) -> Vec<TableStatus> {
     let status = |Claim { state, .. }: &Claim| {
         let copy = state.copy.as_ref().filter(|copy| !copy.appended);
         let chunks: Vec<_> = ledger
@@ -39,13 +41,25 @@ pub async fn status(target: &dyn Target, pipeline: &str) -> Result<Vec<TableStat
             .collect();
         let planned =
             copy.and_then(|copy| copy.bounds.as_ref()).map(|bounds| bounds.iter().map(|bounds| bounds.len() + 1).sum());
-        let as_of = state.finished.as_ref().map(|finished| finished.as_of);
+        let follow = state.follow.as_ref().filter(|_| copy.is_none());
+        let streamed = ledger
+            .log
+            .state
+            .as_ref()
+            .filter(|_| follow.is_some_and(|follow| follow.joined && follow.lost.is_none()))
+            .and_then(|log| log.as_of);
+        let as_of = state.finished.as_ref().map(|finished| finished.as_of).max(streamed);
+        let marks = follow.iter().flat_map(|follow| follow.marks.values()).map(|mark| mark.from.to_string());
+        let position = marks
+            .chain(follow.iter().flat_map(|follow| follow.cursors.values()).filter_map(|cursor| cursor.since.clone()))
+            .collect();
         TableStatus {
             table: state.table.short(&target.server().default_schema),
             write: state.write,
             state: match (&state.error, copy, as_of) {
                 (Some(_), ..) => "failed",
                 (_, Some(_), _) => "copying",
+                _ if follow.is_some() => "following",
                 (.., Some(_)) => "copied",
                 _ => "reset",
             },
@@ -54,12 +68,30 @@ pub async fn status(target: &dyn Target, pipeline: &str) -> Result<Vec<TableStat
                 (None, Some(finished)) => finished.rows,
                 _ => chunks.iter().map(|chunk| chunk.tally.written).sum(),
             },
+            position,
             as_of,
             lag_seconds: as_of.map(|as_of| Timestamp::now().duration_since(as_of).as_secs().max(0)),
             error: state.error.clone(),
         }
     };
-    Ok(ledger.tables.values().map(status).collect())
+    ledger.tables.values().map(status).collect()
+}
+
+/// The bytes of log that the source keeps for this pipeline alone.
+pub async fn held_back(source: &dyn Source, name: &str) -> Result<Option<u64>> {
+    let mut total = None;
+    for (server, capture) in source.captures() {
+        total = capture.held_back(&name_on(server, name)).await?.into_iter().chain(total).reduce(|a, b| a + b);
+    }
+    Ok(total)
+}
+
+/// Frees what the pipeline holds on the source.
+pub async fn release(source: &dyn Source, name: &str) -> Result<()> {
+    for (server, capture) in source.captures() {
+        capture.release(&name_on(server, name)).await?;
+    }
+    Ok(())
 }
 
 /// Stores a plan that was made with [`Scope::accepting`](crate::plan::Scope).
@@ -98,8 +130,11 @@ pub async fn reset(target: &dyn Target, pipeline: &str, tables: &[String]) -> Re
             .extend(ledger.chunks.get(&claim.state.table).into_iter().flatten().map(|chunk| claim.delete_chunk(chunk)));
         let state = &mut claim.state;
         (state.copy, state.finished, state.source_schema, state.error) = (None, None, None, None);
+        state.follow = None;
         state.generation += 1;
     }
+    // This stops a process that follows the log, which then plans anew.
+    chunks.extend(ledger.log.change(|_| {}));
     Claim::save_all(&mut claims, target.begin().await?, chunks).await?;
     let stages = list_stages(target).await?;
     for claim in &claims {

@@ -13,12 +13,11 @@ pub struct Report {
     pub tables: Vec<TableReport>,
     /// What waits for `accept`.
     pub waiting: Vec<String>,
-    pub warnings: Vec<String>,
     pub seconds: f64,
 }
 
 /// Every written row was inserted, updated or found unchanged.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct TableReport {
     pub table: String,
     pub write: Option<WriteMode>,
@@ -26,6 +25,8 @@ pub struct TableReport {
     pub rows: Tally,
     /// Of the rows read, those that an interrupted run had read.
     pub resumed: u64,
+    /// Inserts, updates and deletes in the log, before they were folded by key.
+    pub changes: u64,
     pub inserted: u64,
     pub updated: u64,
     pub unchanged: u64,
@@ -37,20 +38,39 @@ pub struct TableReport {
 }
 
 impl Report {
-    pub(super) fn new(plan: &Plan) -> Self {
-        let stopped = plan.stopped.iter().map(|stopped| TableReport {
-            table: stopped.label.clone(),
-            error: Some(stopped.error.clone()),
-            ..TableReport::default()
-        });
-        let waiting = plan.waiting.iter().map(|wait| wait.what.clone()).collect();
-        Self {
-            pipeline: plan.ledger.pipeline.clone(),
-            tables: stopped.collect(),
-            waiting,
-            warnings: Vec::new(),
-            seconds: 0.0,
+    pub fn new(pipeline: &str) -> Self {
+        Self { pipeline: pipeline.to_owned(), tables: Vec::new(), waiting: Vec::new(), seconds: 0.0 }
+    }
+
+    /// Takes in what a plan holds back.
+    pub fn note(&mut self, plan: &Plan) {
+        self.waiting = plan.waiting.iter().map(|wait| wait.what.clone()).collect();
+        for stopped in &plan.stopped {
+            self.add(TableReport {
+                table: stopped.label.clone(),
+                error: Some(stopped.error.clone()),
+                ..TableReport::default()
+            });
         }
+    }
+
+    /// Adds a table's part in one round to those before it.
+    pub(super) fn add(&mut self, later: TableReport) {
+        let table = match self.tables.binary_search_by(|table| table.table.cmp(&later.table)) {
+            Ok(place) => &mut self.tables[place],
+            Err(place) => return self.tables.insert(place, later),
+        };
+        table.rows += later.rows;
+        table.resumed += later.resumed;
+        table.changes += later.changes;
+        table.inserted += later.inserted;
+        table.updated += later.updated;
+        table.unchanged += later.unchanged;
+        table.deleted += later.deleted;
+        table.seconds += later.seconds;
+        let new: Vec<_> = later.warnings.into_iter().filter(|warning| !table.warnings.contains(warning)).collect();
+        table.warnings.extend(new);
+        table.error = later.error;
     }
 
     pub fn succeeded(&self) -> bool {

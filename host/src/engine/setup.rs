@@ -1,16 +1,16 @@
 //! Before any row moves: claim the tables, and make them ready.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::foreign_keys::{self, Link};
 use super::{Ended, TableReport};
-use crate::connector::Target;
+use crate::connector::{Step, Target};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Route};
-use crate::progress::{ChunkState, Claim, CopyState, Ledger};
+use crate::progress::{ChunkState, Claim, CopyState, Ledger, LogRecord, LogState};
 use crate::schema::{Change, NamePattern, OWN_PREFIX, Table, TableName};
 
 /// A table that is ready for its rows.
@@ -23,6 +23,8 @@ pub struct Job {
     /// Chunks that an earlier run of this same copy committed.
     pub done: Vec<ChunkState>,
     pub resumes: bool,
+    /// Whether foreign keys that users made lead to or from the table.
+    pub has_users_keys: bool,
     /// Columns that could not be given their new type.
     pub unchanged: Vec<String>,
     pub warnings: Vec<String>,
@@ -32,6 +34,7 @@ pub struct Ready {
     pub jobs: Vec<Job>,
     pub failed: Vec<Ended>,
     pub links: Vec<Link>,
+    pub record: LogRecord,
 }
 
 pub fn stage_name(target: &dyn Target, claim: &Claim) -> TableName {
@@ -60,16 +63,19 @@ fn claim(target: &dyn Target, route: &Route, stages: &[TableName]) -> (Claim, bo
     let mut claim = route.claim.clone();
     let rows_remain = !route.staged || stages.contains(&stage_name(target, &claim));
     let goes_on = |copy: &CopyState| {
-        copy.appended || copy.fingerprint == route.fingerprint && copy.bounds.is_some() && rows_remain
+        copy.appended && route.tracking.is_none()
+            || copy.fingerprint == route.fingerprint && copy.bounds.is_some() && rows_remain
     };
     let resumes = claim.state.copy.as_ref().is_some_and(goes_on);
-    if !resumes {
+    claim.state.follow.iter_mut().for_each(|follow| follow.joined = false);
+    if !resumes && !route.follows() {
         claim.state.generation += 1;
         claim.state.copy = Some(CopyState {
             fingerprint: route.fingerprint.clone(),
             started: Timestamp::now(),
             bounds: None,
             appended: false,
+            follow: None,
         });
     }
     claim.state.error = None;
@@ -78,17 +84,46 @@ fn claim(target: &dyn Target, route: &Route, stages: &[TableName]) -> (Claim, bo
     (claim, resumes)
 }
 
-pub async fn prepare(plan: &Plan) -> Result<Ready> {
+/// Takes the log over. Tables that are not part of this round keep their position in their own record.
+fn claim_log(plan: &Plan, holder: u64) -> (LogRecord, Vec<Step>) {
+    let mut record = plan.ledger.log.clone();
+    if let Some(name) = &plan.log {
+        record.state.get_or_insert_with(|| LogState { name: name.clone(), ..LogState::default() });
+    }
+    let running: HashSet<_> = plan.routes.iter().map(|route| &route.claim.state.table).collect();
+    let leave = |claim: &Claim| {
+        let mut claim = claim.clone();
+        claim.state.follow.as_mut().filter(|follow| follow.joined)?.joined = false;
+        Some(claim.put())
+    };
+    let left = plan.ledger.tables.values().filter(|claim| !running.contains(&claim.state.table)).filter_map(leave);
+    let steps = left.chain(record.change(|log| (log.holder, log.positions) = (holder, Default::default()))).collect();
+    (record, steps)
+}
+
+/// Frees what `cdc` held on the source, for a pipeline that has another mode now.
+async fn let_go(plan: &Plan) -> Result<()> {
+    let was_following =
+        plan.routes.iter().flat_map(|route| &route.claim.state.follow).any(|follow| !follow.marks.is_empty());
+    match plan.ledger.log.state.as_ref().filter(|_| plan.log.is_none() && was_following) {
+        Some(log) => super::records::release(&*plan.ends.source, &log.name).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn prepare(plan: &Plan, holder: u64) -> Result<Ready> {
     let target = &*plan.ends.target;
     target.prepare().await?;
     let stages = if plan.ledger.tables.is_empty() { Vec::new() } else { list_stages(target).await? };
     let (mut claims, resumes): (Vec<_>, Vec<_>) = plan.routes.iter().map(|route| claim(target, route, &stages)).unzip();
+    let (record, steps) = claim_log(plan, holder);
     Claim::save_all(
         &mut claims.iter_mut().collect::<Vec<_>>(),
         target.begin().await?,
-        plan.ledger.put(&plan.state).into_iter().collect(),
+        plan.ledger.put(&plan.state).into_iter().chain(steps).collect(),
     )
     .await?;
+    let_go(plan).await?;
     // The process before this one may have committed chunks since the plan was made, and no more now.
     let was_busy = plan.ledger.tables.values().any(|claim| claim.state.copy.is_some());
     let mut chunks =
@@ -98,9 +133,21 @@ pub async fn prepare(plan: &Plan) -> Result<Ready> {
         target.alter(&Change::CreateSchema.on(&TableName::new(schema, ""))).await?;
     }
     let links = foreign_keys::release(plan).await?;
+    let linked = (0..plan.routes.len())
+        .flat_map(|child| foreign_keys::parents(plan, child).flat_map(move |parent| [child, parent]));
+    let linked: HashSet<_> = linked.collect();
     let jobs = claims.into_iter().zip(resumes).enumerate().map(|(place, (claim, resumes))| {
         let done = chunks.remove(&claim.state.table).unwrap_or_default();
-        Job { place, claim, actual: Table::default(), done, resumes, unchanged: Vec::new(), warnings: Vec::new() }
+        Job {
+            place,
+            claim,
+            actual: Table::default(),
+            done,
+            resumes,
+            has_users_keys: linked.contains(&place),
+            unchanged: Vec::new(),
+            warnings: Vec::new(),
+        }
     });
     let stages = &stages;
     let changed = stream::iter(jobs.collect::<Vec<_>>())
@@ -113,14 +160,14 @@ pub async fn prepare(plan: &Plan) -> Result<Ready> {
     let rules = target.design().rules();
     let mut described: HashMap<_, _> =
         target.describe(&altered).await?.into_iter().map(|table| (rules.fold_table(&table.name), table)).collect();
-    let mut ready = Ready { jobs: Vec::new(), failed: Vec::new(), links };
+    let mut ready = Ready { jobs: Vec::new(), failed: Vec::new(), links, record };
     for (outcome, mut job) in changed {
         let route = &plan.routes[job.place];
         let actual = described.remove(&rules.fold_table(&route.table.name)).or_else(|| route.existing.clone());
         match outcome.and_then(|()| actual.ok_or_else(|| Error::failed("the table vanished from the target"))) {
             Ok(actual) => ready.jobs.push(Job { actual, ..job }),
             Err(error) => {
-                let error = super::copy::record_failure(target, &mut job.claim, error).await;
+                let error = super::copy::record_failure(target, route, &mut job.claim, error).await;
                 ready.failed.push(Ended {
                     place: job.place,
                     claim: job.claim,

@@ -106,7 +106,7 @@ impl Transformer {
                     if as_text { columns::spelled(values, column.ty) } else { values.clone() }
                 },
             );
-        let passed = Batch::new(input.rows, passed.collect());
+        let passed = Batch { stamps: input.stamps.clone(), ..Batch::new(input.rows, passed.collect()) };
         let secrets = || -> Vec<_> {
             reads
                 .clone()
@@ -203,7 +203,8 @@ impl Transformer {
             offsets: &buffers.offsets,
             data: buffers.data,
         });
-        let batch = abi::Batch { rows: passed.rows as u32, operations: &[], columns: columns.collect() };
+        let operations: Vec<_> = passed.stamp(0).iter().map(|&op| op as u8).collect();
+        let batch = abi::Batch { rows: passed.rows as u32, operations: &operations, columns: columns.collect() };
         self.call(secrets, |instance| instance.call("transform", (batch,), timeout))
     }
 

@@ -95,9 +95,10 @@ pub fn carry(route: &mut Route, ends: &Ends) {
 }
 
 /// Adds the foreign keys between routes, and gives indexes and keys names that no two share.
-pub fn connect(routes: &mut [Route], ends: &Ends) {
+pub fn connect(routes: &mut [Route], ends: &Ends, ledger: &crate::progress::Ledger) {
     let can_link = |route: &Route| {
         route.claim.state.created
+            && route.tracking.is_none()
             && route.is_exact_mirror()
             && route.shapes.len() == 1
             && route.shapes[0].keeps_every_row()
@@ -112,6 +113,9 @@ pub fn connect(routes: &mut [Route], ends: &Ends) {
                 .filter(|parent| can_link(parent) && can_link(&routes[child]));
             match parent.and_then(|parent| link(&key, &routes[child].shapes[0], parent)) {
                 Some(key) => routes[child].table.foreign_keys.push(key),
+                None if routes[child].tracking.is_some() => {
+                    routes[child].left_out.push(format!("foreign key {}, while changes are followed", key.name))
+                }
                 None => routes[child].left_out.push(format!(
                     "foreign key {}, which needs both tables mirrored whole, with its columns as they are",
                     key.name
@@ -122,6 +126,12 @@ pub fn connect(routes: &mut [Route], ends: &Ends) {
 
     let mut taken: HashSet<_> =
         routes.iter().map(|route| (route.table.name.schema.clone(), route.table.name.name.to_lowercase())).collect();
+    let claims = ledger.tables.values().chain(ledger.others.values().flatten());
+    let mut owners = HashMap::new();
+    for state in claims.map(|claim| &claim.state) {
+        let names = state.indexes.iter().chain(state.foreign_keys.iter().map(|key| &key.name));
+        owners.extend(names.map(|name| ((state.table.schema.clone(), name.to_lowercase()), &state.table)));
+    }
     let same_engine = ends.source.server().engine == ends.target.server().engine;
     let per_table = ends.target.design().rules().indexes_named_per_table;
     for route in routes.iter_mut() {
@@ -135,11 +145,16 @@ pub fn connect(routes: &mut [Route], ends: &Ends) {
                 .map(|number| fit_name(if number == 1 { wanted.clone() } else { format!("{wanted}_{number}") }, 63));
             *name = candidates
                 .into_iter()
-                .find(|name| taken.insert((table.schema.clone(), name.to_lowercase())))
+                .find(|name| {
+                    let id = (table.schema.clone(), name.to_lowercase());
+                    owners.get(&id).is_none_or(|owner| **owner == table) && taken.insert(id)
+                })
                 .unwrap_or_default();
         };
         route.table.foreign_keys.iter_mut().for_each(|key| rename(&mut key.name));
-        route.table.indexes.iter_mut().filter(|_| !per_table).for_each(|index| rename(&mut index.name));
+        for index in &mut route.table.indexes {
+            if per_table { index.name = fit_name(std::mem::take(&mut index.name), 64) } else { rename(&mut index.name) }
+        }
     }
 }
 

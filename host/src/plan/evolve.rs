@@ -11,17 +11,20 @@ use crate::progress::{ColumnOrigin, ColumnState, TableState};
 use crate::schema::{Change, Column, ColumnDefault, Ddl, Engine, Index, Table, Type};
 
 fn is_same_index(a: &Index, b: &Index) -> bool {
-    a.unique == b.unique && a.columns() == b.columns()
+    a.unique == b.unique
+        && a.columns() == b.columns()
+        && (!a.unique || a.parts.iter().map(|part| part.prefix).eq(b.parts.iter().map(|part| part.prefix)))
 }
 
 impl Route {
     /// Checks an existing table, and lists the changes that must come before the rows.
-    pub(super) fn plan_changes(&mut self, design: &dyn Design, origin: Engine) -> Result<()> {
+    pub(super) fn plan_changes(&mut self, renames: Vec<Change>, design: &dyn Design, origin: Engine) -> Result<()> {
         let changes = match self.existing.clone() {
             None => vec![Change::Create(Box::new(self.table.clone()))],
             Some(mut existing) => {
                 self.left_out.retain(|_| self.claim.state.created);
                 [
+                    renames,
                     self.drop_indexes(&existing),
                     self.fit_columns(&mut existing, design)?,
                     self.release_columns(&existing, design)?,
@@ -217,7 +220,20 @@ impl Route {
 
     pub fn column_states(&self) -> impl Iterator<Item = (String, ColumnState)> {
         let state = |(column, output): (&Column, &super::Output)| {
-            (column.name.clone(), ColumnState { native: column.native.clone(), origin: output.origin.clone() })
+            let source = &self.shapes[0].source;
+            let id = if let ColumnOrigin::Source(name) = &output.origin {
+                source.column(name).and_then(|column| column.id)
+            } else {
+                None
+            };
+            (
+                column.name.clone(),
+                ColumnState {
+                    native: column.native.clone(),
+                    origin: output.origin.clone(),
+                    source_id: source.id.zip(id),
+                },
+            )
         };
         self.table.columns.iter().zip(&self.outputs).map(state)
     }

@@ -15,8 +15,8 @@ pub struct Guard<'a> {
     accepted: Option<&'a BTreeMap<String, Exposure>>,
     hides_now: bool,
     planned: BTreeMap<String, Exposure>,
-    /// Tables that are selected, and need no acceptance.
-    selected: Vec<String>,
+    /// Every selected table, with what the file alone says that it hides.
+    selected: BTreeMap<String, Exposure>,
 }
 
 impl<'a> Guard<'a> {
@@ -27,23 +27,39 @@ impl<'a> Guard<'a> {
             .chain([&pipeline.defaults])
             .any(|keys| !keys.transforms.is_empty() || !keys.drop_columns.is_empty());
         let accepted = stored.filter(|stored| stored.guarded || hides_now).map(|stored| &stored.exposure);
-        Self { accepted, hides_now, planned: BTreeMap::new(), selected: Vec::new() }
+        Self { accepted, hides_now, planned: BTreeMap::new(), selected: BTreeMap::new() }
     }
 
     /// Tables that `--table` leaves for later are part of the pipeline from its first run.
     pub fn note_selected(&mut self, groups: &[Group]) {
-        if self.accepted.is_none() {
-            self.selected =
-                groups.iter().flat_map(|group| &group.shards).map(|shard| shard.source.to_string()).collect();
-        }
+        let shards = groups.iter().flat_map(|group| &group.shards);
+        self.selected = shards.map(|shard| (shard.source.to_string(), declared(&shard.settings))).collect();
     }
 
     pub fn store(self, state: &mut PipelineState, accepting: bool) {
         state.guarded = self.hides_now || state.guarded && !accepting;
-        for name in self.selected {
-            state.exposure.entry(name).or_default();
+        // A table that the pipeline has let go of is new if it comes back.
+        state.exposure.retain(|name, _| {
+            self.selected.contains_key(name) || !accepting && self.accepted.is_some() && !self.hides_now
+        });
+        for (name, exposure) in self.selected.into_iter().filter(|_| self.accepted.is_none()) {
+            state.exposure.entry(name).or_insert(exposure);
         }
         state.exposure.extend(self.planned);
+    }
+}
+
+/// For a table that has not been described, any change of these counts as showing more.
+fn declared(settings: &super::settings::Settings) -> Exposure {
+    let transforms: Vec<_> =
+        settings.transforms.iter().map(|given| (given.value.name(), given.value.config())).collect();
+    let dropped: Vec<_> = settings.drop_columns.iter().map(|given| &given.value).collect();
+    let (columns, filter) =
+        (settings.columns.as_ref().map(|given| &given.value), settings.filter.as_ref().map(|given| &given.value));
+    let hides = !transforms.is_empty() || !dropped.is_empty() || columns.is_some() || filter.is_some();
+    Exposure {
+        declared: hides.then(|| digest(serde_json::json!([transforms, dropped, columns, filter]).to_string())),
+        ..Exposure::default()
     }
 }
 
@@ -106,7 +122,7 @@ impl Planner<'_> {
             }
             shape => shape?,
         };
-        let exposure = Exposure { columns: Some(columns), filter, transforms: shape.applied.clone() };
+        let exposure = Exposure { columns: Some(columns), filter, declared: None, transforms: shape.applied.clone() };
         for widening in accepted.map(|accepted| widenings(accepted, &exposure, &shape)).unwrap_or_default() {
             self.wait(format!("table {label}: {widening}"), Vec::new())?;
         }
@@ -117,6 +133,9 @@ impl Planner<'_> {
 
 fn widenings(accepted: &Exposure, now: &Exposure, shape: &Shape) -> Vec<String> {
     let mut found = Vec::new();
+    if accepted.declared.is_some() && accepted.declared != declared(&shape.settings).declared {
+        found.push("what it hides has changed before its first copy".into());
+    }
     if accepted.filter.is_some() && accepted.filter != now.filter {
         found.push(format!("its `where` was {}", if now.filter.is_some() { "changed" } else { "removed" }));
     }

@@ -5,21 +5,25 @@ mod constraints;
 mod evolve;
 mod exposure;
 mod guests;
+mod log;
 mod ownership;
 mod route;
 mod select;
 mod settings;
 mod shape;
 mod shard;
+mod tracking;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use columns::{Chooser, Output};
+pub use log::tables_on;
 pub use route::{CHANGED_AT, DELETED, OP, Route};
 pub use shard::{Feed, KeyView, Shard, Slot, Stage};
+pub use tracking::Tracking;
 
-use crate::config::{Limits, Pipeline};
+use crate::config::{Limits, Mode, Pipeline};
 use crate::connector::{self, Source, Step, Target};
 use crate::error::{Error, Result};
 use crate::progress::{Ledger, PipelineState};
@@ -36,7 +40,7 @@ impl Ends {
     pub async fn open(pipeline: &Pipeline) -> Result<Self> {
         let connections = pipeline.limits.workers.get() + 1;
         let (source, target) = tokio::try_join!(
-            connector::open_source(&pipeline.source, connections),
+            connector::open_sources(&pipeline.sources, connections),
             connector::open_target(&pipeline.target, connections)
         )?;
         Ok(Self { source, target })
@@ -81,7 +85,11 @@ pub struct Plan {
     pub ledger: Ledger,
     /// The pipeline's state from this run on.
     pub state: PipelineState,
+    /// Under `cdc`, the pipeline's name on the source.
+    pub log: Option<String>,
     pub routes: Vec<Route>,
+    /// Routes that have failed, and sit this round out.
+    pub resting: Vec<Route>,
     pub stopped: Vec<Stopped>,
     pub waiting: Vec<Wait>,
 }
@@ -91,6 +99,8 @@ struct Planner<'a> {
     pipeline: &'a Pipeline,
     ends: &'a Ends,
     ledger: &'a Ledger,
+    /// As [`PipelineState::source`].
+    source_id: String,
     guests: guests::Guests,
     guard: exposure::Guard<'a>,
     mentions: shape::Mentions,
@@ -124,15 +134,17 @@ impl Planner<'_> {
     }
 
     /// The state to start from, if the source is the one that filled the target.
-    fn recognise_source(&mut self) -> Result<PipelineState> {
+    async fn recognise_source(&mut self) -> Result<PipelineState> {
         let server = self.ends.source.server();
         let source = match server.own_schemas.as_str() {
             "*" => server.identity.clone(),
             schema => format!("{}/{schema}", server.identity),
         };
-        let fresh = PipelineState { source, source_url: self.pipeline.source.to_string(), ..PipelineState::default() };
+        let fresh = PipelineState { source, source_url: self.pipeline.source_urls(), ..PipelineState::default() };
         let Some(stored) = &self.ledger.state else { return Ok(fresh) };
-        if stored.source == fresh.source {
+        let same_schema = stored.source.rsplit_once('/').map(|(_, schema)| schema)
+            == fresh.source.rsplit_once('/').map(|(_, schema)| schema);
+        if stored.source == fresh.source || same_schema && self.ends.continues(self.ledger).await? {
             return Ok(stored.clone());
         }
         let what = format!(
@@ -153,6 +165,9 @@ fn by_name(tables: Vec<Table>, fold: impl Fn(&TableName) -> TableName) -> HashMa
 
 impl Plan {
     pub async fn build(pipeline: &Pipeline, ends: &Ends, scope: &Scope) -> Result<Self> {
+        if pipeline.mode == Mode::Cdc && ends.source.captures().is_empty() {
+            ends.capture("").map_err(pipeline.origin.locator(crate::config::KeyPath::top("mode")))?;
+        }
         let guests = tokio::task::block_in_place(|| guests::Guests::load(pipeline))?;
         let ledger = Ledger::read(&*ends.target, &pipeline.name).await?;
         let guard = exposure::Guard::new(pipeline, ledger.state.as_ref());
@@ -160,13 +175,15 @@ impl Plan {
             pipeline,
             ends,
             ledger: &ledger,
+            source_id: String::new(),
             guests,
             guard,
             mentions: shape::Mentions::default(),
             accepting: scope.accepting,
             waiting: Vec::new(),
         };
-        let mut state = planner.recognise_source()?;
+        let mut state = planner.recognise_source().await?;
+        planner.source_id.clone_from(&state.source);
 
         let selected = select::select(pipeline, ends, &ledger).await?;
         planner.guard.note_selected(&selected);
@@ -199,16 +216,37 @@ impl Plan {
         if scope.tables.is_empty() && stopped.is_empty() && planner.waiting.is_empty() {
             planner.mentions.check(pipeline)?;
         }
-        constraints::connect(&mut routes, ends);
-        for route in &mut routes {
-            route
-                .plan_changes(ends.target.design(), ends.source.server().engine)
-                .map_err(|error| error.about(&route.label))?;
-            route.probe(ends).await?;
+        constraints::connect(&mut routes, ends, &ledger);
+        let log = (pipeline.mode == Mode::Cdc).then(|| ends.log_name(&ledger));
+        if let Some(name) = &log {
+            log::find_gaps(&mut routes, ends, name).await?;
+        }
+        let mut planned = Vec::new();
+        for mut route in routes {
+            let renames = route.follow_renames(ends).await?;
+            match route
+                .plan_changes(renames, ends.target.design(), ends.source.server().engine)
+                .and_then(|()| route.choose_path())
+            {
+                Ok(()) => planned.push(route.probe(ends).await.map(|()| route)?),
+                // What has worked before is no reason to stop other tables.
+                Err(error) if route.claim.state.loaded => stopped.push(Stopped { label: route.label, error }),
+                Err(error) => return Err(error.about(&route.label)),
+            }
         }
         planner.guard.store(&mut state, scope.accepting);
         let waiting = planner.waiting;
-        Ok(Self { ends: ends.clone(), limits: pipeline.limits.clone(), ledger, state, routes, stopped, waiting })
+        Ok(Self {
+            ends: ends.clone(),
+            limits: pipeline.limits.clone(),
+            ledger,
+            state,
+            log,
+            routes: planned,
+            resting: Vec::new(),
+            stopped,
+            waiting,
+        })
     }
 
     /// Missing privileges and settings, each with its fix.

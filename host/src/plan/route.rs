@@ -7,8 +7,9 @@ use super::select::Group;
 use super::settings::Shared;
 use super::shape::{SOURCE_TABLE, Shape};
 use super::shard::Shard;
+use super::tracking::Tracking;
 use super::{Ends, Halt, Planner, constraints};
-use crate::config::{Deletes, Metadata, OnSchemaChange, OnTransformChange, WriteMode};
+use crate::config::{Deletes, Metadata, Mode, OnSchemaChange, OnTransformChange, WriteMode};
 use crate::digest::digest;
 use crate::error::{Error, Kind, Result};
 use crate::progress::{Claim, ColumnOrigin};
@@ -43,6 +44,8 @@ pub struct Route {
     /// Digests of what shapes the rows, and of the source's columns.
     pub transforms: String,
     pub source_schema: String,
+    pub key_transforms: String,
+    pub tracking: Option<Tracking>,
     /// Must be the same for a copy to resume.
     pub fingerprint: String,
     pub left_out: Vec<String>,
@@ -56,6 +59,13 @@ impl Route {
     /// Whether the table holds the source's rows and no others.
     pub fn is_exact_mirror(&self) -> bool {
         self.write.mirrors() && self.deletes == Deletes::Apply
+    }
+
+    /// Whether anything of the source's rows must stay out of messages.
+    pub fn hides(&self) -> bool {
+        self.shapes
+            .iter()
+            .any(|shape| shape.steps.iter().any(|step| step.hides) || shape.flows.len() < shape.source.columns.len())
     }
 
     /// Asks the servers what only they know: privileges, the `where`, and unknown types.
@@ -95,7 +105,7 @@ impl Planner<'_> {
         }
         let refuse =
             |error: Error| Halt::Pipeline(self.pipeline.origin.locate(&shapes[0].settings.entry, error.about(label)));
-        let shared = shapes[0].settings.shared.clone();
+        let mut shared = shapes[0].settings.shared.clone();
         if let Some(other) = shapes.iter().find(|shape| shape.settings.shared != shared || shape.key != shapes[0].key) {
             let (first, other) = (&shapes[0].source.name, &other.source.name);
             let error = Error::usage(format!(
@@ -116,10 +126,14 @@ impl Planner<'_> {
             _ => {}
         }
 
+        let appends_changes = self.pipeline.mode == Mode::Cdc && shared.write == Some(WriteMode::Append);
+        shared.metadata.extend(appends_changes.then_some(Metadata::Op));
         let mut layout = self.layout(&shapes, existing.as_ref())?;
         let mut key = shapes[0].key.clone();
         self.add_metadata(&mut layout, &shared, &key).map_err(refuse)?;
-        if let Some(existing) = existing.as_ref().filter(|_| key.is_empty()) {
+        if let Some(existing) =
+            existing.as_ref().filter(|_| key.is_empty() && !self.ledger.claim(&group.target).state.created)
+        {
             let written = |name: &String| {
                 layout
                     .outputs
@@ -149,9 +163,17 @@ impl Planner<'_> {
         };
         let transforms = joined(shapes.iter().map(|shape| shape.fingerprint.clone()).collect());
         let source_schema = joined(shapes.iter().map(schema_digest).collect());
+        let key_transforms = joined(shapes.iter().flat_map(Shape::key_prints).collect());
         let shard_names: Vec<_> = shapes.iter().map(|shape| shape.source.name.clone()).collect();
         if existing.is_some() {
-            self.check_history(label, &claim, &shared, write, &shard_names, (&transforms, &source_schema))?;
+            self.check_history(
+                label,
+                &claim,
+                &shared,
+                write,
+                &shard_names,
+                [&transforms, &source_schema, &key_transforms],
+            )?;
         } else {
             claim.state = crate::progress::TableState {
                 created: true,
@@ -186,12 +208,17 @@ impl Planner<'_> {
             follows_transforms,
             transforms,
             source_schema,
+            key_transforms,
+            tracking: None,
             left_out,
             notes,
             shapes,
         };
         constraints::carry(&mut route, self.ends);
-        route.fingerprint = fingerprint(&route, &self.ends.source.server().identity);
+        route.tracking = self.tracking(&route)?;
+        // Appended changes cannot be applied twice, so their copy must be one snapshot.
+        route.shards.iter_mut().for_each(|shard| shard.resumable &= !appends_changes);
+        route.fingerprint = fingerprint(&route, &self.source_id);
         Ok(route)
     }
 
@@ -246,7 +273,7 @@ impl Planner<'_> {
         shared: &Shared,
         write: WriteMode,
         shards: &[TableName],
-        (transforms, source_schema): (&str, &str),
+        [transforms, source_schema, key_transforms]: [&str; 3],
     ) -> Result<(), Halt> {
         let differs = |stored: &Option<String>, now: &str| stored.as_deref().is_some_and(|stored| stored != now);
         if shared.on_schema_change == OnSchemaChange::Stop && differs(&claim.state.source_schema, source_schema) {
@@ -264,6 +291,18 @@ impl Planner<'_> {
                 Error::failed("its transforms, `where` or columns have changed, and appended rows cannot follow");
             return Err(Halt::Table(
                 error.advise("set `on_transform_change: keep` to leave them as they are, or drop the target table"),
+            ));
+        }
+        if write.mirrors()
+            && shared.deletes != Deletes::Apply
+            && shared.on_transform_change == OnTransformChange::Recopy
+            && differs(&claim.state.key_transforms, key_transforms)
+        {
+            let error = Error::failed(
+                "a transform of its key has changed, so its old rows would be kept as deleted ones, with their old values",
+            );
+            return Err(Halt::Table(
+                error.advise("drop the target table, or set `on_transform_change: keep` to keep them"),
             ));
         }
         let gone: Vec<_> = claim
@@ -318,7 +357,8 @@ fn fingerprint(route: &Route, source: &str) -> String {
             typed(&route.table.columns),
             route.key,
             route.write,
-            route.staged
+            route.staged,
+            route.tracking.as_ref().map(|tracking| &tracking.revision)
         ])
         .to_string(),
     )

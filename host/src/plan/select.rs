@@ -132,6 +132,7 @@ fn target_name(selected: &Selected, ends: &Ends) -> TableName {
     let keeps_schema = to.is_none()
         && ends.target.design().rules().has_schemas
         && source.own_schemas == "*"
+        && source.default_schema != "*"
         && selected.source.schema != source.default_schema;
     match to.and_then(|to| to.split_once('.')).filter(|_| ends.target.design().rules().reaches_schemas) {
         Some((schema, name)) => TableName::new(fill(schema), fill(name)),
@@ -179,6 +180,7 @@ fn group(pipeline: &Pipeline, ends: &Ends, selected: Vec<Selected>) -> Result<Ve
         // Tables merge only where a `to` leaves their differences out on purpose.
         let by_accident = group.shards.iter().find(|shard| {
             shard.source != first.source
+                && (shard.source.name != first.source.name || ends.source.server().default_schema != "*")
                 && (shard.settings.to.is_none() && first.settings.to.is_none()
                     || target_name(shard, ends) != group.target)
         });

@@ -52,6 +52,8 @@ pub struct Settings {
     pub types: Option<Given<IndexMap<Text, Text>>>,
     pub transforms: Vec<Given<Transform>>,
     pub chunk_rows: Option<NonZeroU64>,
+    pub cursor: Option<Given<Text>>,
+    pub look_back: Option<std::time::Duration>,
     pub shared: Shared,
 }
 
@@ -117,6 +119,8 @@ impl Settings {
             types: keys.one("types", |keys| &keys.types)?,
             transforms: keys.all("transforms", |keys| &keys.transforms),
             chunk_rows: keys.value("chunk_rows", |keys| &keys.chunk_rows)?,
+            cursor: keys.one("cursor", |keys| &keys.cursor)?,
+            look_back: keys.value("look_back", |keys| &keys.look_back)?,
             shared: Shared {
                 write: keys.value("write", |keys| &keys.write)?,
                 deletes: keys.value("deletes", |keys| &keys.deletes)?.unwrap_or_default(),

@@ -44,6 +44,10 @@ pub struct Step {
     pub transformer: Arc<Transformer>,
     /// False for the type mapper.
     pub hides: bool,
+    /// Whether each column that it writes is made from that column alone.
+    pub columnwise: bool,
+    /// Its code and settings.
+    pub print: String,
 }
 
 pub struct Shape {
@@ -159,7 +163,7 @@ impl Planner<'_> {
         };
         let mut flows: Vec<_> = visible.iter().filter_map(|name| source.column(name)).map(untouched).collect();
         let mut key = settings.key.as_ref().map_or_else(|| source.key(), |key| key.value.names());
-        let (mut steps, mut applied, mut prints) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut steps, mut applied) = (Vec::new(), Vec::new());
 
         let mut mapper = None;
         if let Some(transform) = self.pipeline.type_mapper.clone().map(Transform::Wasm) {
@@ -179,8 +183,8 @@ impl Planner<'_> {
             }
             if !declared.writes.is_empty() {
                 pass_through(&mut flows, &transformer, Handling::Converted);
-                prints.push((self.guests.get(&transform)?.digest.clone(), transform.config()));
-                steps.push(Step { transformer: transformer.clone(), hides: false });
+                let print = digest(self.guests.get(&transform)?.digest.clone() + &transform.config());
+                steps.push(Step { transformer: transformer.clone(), hides: false, columnwise: false, print });
             }
             mapper = Some(transformer);
         }
@@ -224,8 +228,8 @@ impl Planner<'_> {
             } else {
                 String::new()
             };
-            prints.push((code, transform.config()));
-            steps.push(Step { transformer, hides: true });
+            let (columnwise, print) = (transform.columns_mut().is_some(), digest(code + &transform.config()));
+            steps.push(Step { transformer, hides: true, columnwise, print });
         }
 
         for given in &settings.drop_columns {
@@ -251,6 +255,7 @@ impl Planner<'_> {
         let dropped: Vec<_> = settings.drop_columns.iter().map(|given| &given.value).collect();
         let (columns, rename) =
             (settings.columns.as_ref().map(|given| &given.value), settings.rename.as_ref().map(|given| &given.value));
+        let prints: Vec<_> = steps.iter().map(|step| &step.print).collect();
         let fingerprint = digest(
             serde_json::json!([prints, settings.filter.as_ref().map(|given| &given.value), columns, dropped, rename])
                 .to_string(),
@@ -327,6 +332,16 @@ impl Shape {
     /// Whether the target has exactly one row for each row of the source.
     pub fn keeps_every_row(&self) -> bool {
         self.settings.filter.is_none() && !self.steps.iter().any(|step| step.transformer.declaration.filters)
+    }
+
+    /// The guests that write the key, which therefore finds other rows when they change.
+    pub fn key_prints(&self) -> Vec<String> {
+        let is_key = |column: &Column| {
+            self.flows.iter().any(|flow| flow.column.name == column.name && self.key.contains(&flow.name))
+        };
+        let writing =
+            self.steps.iter().filter(|step| step.hides && step.transformer.declaration.writes.iter().any(is_key));
+        writing.map(|step| step.print.clone()).collect()
     }
 
     /// Where a source column ends up.

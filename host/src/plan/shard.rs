@@ -53,7 +53,10 @@ pub enum Feed {
     Column(usize, Type),
     /// A value in its text form, or NULL.
     Constant(Option<String>),
-    SnapshotTime,
+    /// What the row's operation was, when, and whether it was a delete.
+    Op,
+    Time,
+    Deleted,
 }
 
 /// The key's columns, each with its place in a batch unless its values are hidden.
@@ -154,10 +157,10 @@ impl Planner<'_> {
         }
 
         let feed = |output: &Output| match (&output.origin, output.name.as_str()) {
-            (ColumnOrigin::Metadata, OP) => Feed::Constant(Some("copy".into())),
-            (ColumnOrigin::Metadata, CHANGED_AT) => Feed::SnapshotTime,
+            (ColumnOrigin::Metadata, OP) => Feed::Op,
+            (ColumnOrigin::Metadata, CHANGED_AT) => Feed::Time,
             (ColumnOrigin::Metadata, SOURCE_TABLE) => Feed::Constant(Some(label.clone())),
-            (ColumnOrigin::Metadata, DELETED) => Feed::Constant(Some("false".into())),
+            (ColumnOrigin::Metadata, DELETED) => Feed::Deleted,
             _ => {
                 let place = flows
                     .iter()

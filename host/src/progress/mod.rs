@@ -1,9 +1,11 @@
 //! What a pipeline remembers. It lives in the target, so that a process holds no state of its own.
 
+mod follow;
 mod state;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use follow::{Cursor, Follow, LogRecord, LogState};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use state::*;
@@ -55,15 +57,20 @@ pub struct Ledger {
     /// What other pipelines write.
     pub others: HashMap<TableName, Vec<Claim>>,
     pub chunks: HashMap<TableName, Vec<ChunkState>>,
+    pub log: LogRecord,
 }
 
 impl Ledger {
     pub async fn read(target: &dyn Target, pipeline: &str) -> Result<Self> {
         let mut ledger = Self { pipeline: pipeline.to_owned(), ..Self::default() };
+        ledger.log.pipeline = pipeline.to_owned();
         for record in target.records().await? {
             let is_own = record.pipeline == pipeline;
             match record.item.split(' ').next() {
                 Some(PIPELINE_ITEM) if is_own => (ledger.state, ledger.epoch) = (Some(decode(&record)?), record.epoch),
+                Some(follow::LOG_ITEM) if is_own => {
+                    (ledger.log.state, ledger.log.epoch) = (Some(decode(&record)?), record.epoch)
+                }
                 Some("chunk") if is_own => {
                     let chunk: ChunkState = decode(&record)?;
                     ledger.chunks.entry(chunk.table.clone()).or_default().push(chunk);
@@ -77,6 +84,16 @@ impl Ledger {
                 }
                 _ => {}
             }
+        }
+        let joined =
+            ledger.tables.values_mut().flat_map(|claim| &mut claim.state.follow).filter(|follow| follow.joined);
+        for (server, mark) in joined.flat_map(|follow| &mut follow.marks) {
+            ledger
+                .log
+                .state
+                .iter()
+                .filter_map(|log| log.positions.get(server))
+                .for_each(|position| mark.advance(position));
         }
         Ok(ledger)
     }
@@ -109,6 +126,16 @@ impl Claim {
 
     fn item(&self) -> String {
         format!("table {} {:.400}", self.id(), self.state.table.name)
+    }
+
+    /// Where the table goes on from in a server's log, if it can.
+    pub fn mark(&self, server: &str) -> Option<&crate::connector::log::Mark> {
+        self.state
+            .follow
+            .as_ref()
+            .filter(|follow| follow.lost.is_none() && self.state.copy.is_none())?
+            .marks
+            .get(server)
     }
 
     pub fn is_stored(&self) -> bool {

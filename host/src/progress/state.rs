@@ -6,6 +6,7 @@ use std::ops::AddAssign;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Follow;
 use crate::config::WriteMode;
 use crate::connector::Bound;
 use crate::schema::{ForeignKey, TableName};
@@ -27,6 +28,8 @@ pub struct PipelineState {
 pub struct Exposure {
     /// `None` until the table is first described.
     pub columns: Option<BTreeSet<String>>,
+    /// Until then, a digest of the keys that hide anything.
+    pub declared: Option<String>,
     /// A digest of `where`.
     pub filter: Option<String>,
     pub transforms: Vec<Applied>,
@@ -66,7 +69,10 @@ pub struct TableState {
     /// Digests of what shaped the rows of the last copy, and of the source's columns then.
     pub transforms: Option<String>,
     pub source_schema: Option<String>,
+    /// A digest of the transforms that made the key.
+    pub key_transforms: Option<String>,
     pub copy: Option<CopyState>,
+    pub follow: Option<Follow>,
     pub finished: Option<Finished>,
     /// Why the last run stopped here.
     pub error: Option<String>,
@@ -77,6 +83,8 @@ pub struct ColumnState {
     /// The type that was planned for it, whatever a user has made of it since.
     pub native: String,
     pub origin: ColumnOrigin,
+    /// The source's ids of the table and the column, which a rename keeps.
+    pub source_id: Option<(u32, i16)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +105,8 @@ pub struct CopyState {
     pub bounds: Option<Vec<Vec<Bound>>>,
     /// Set once appended rows are in the table, until the whole run has succeeded.
     pub appended: bool,
+    /// Where the table goes on from after this copy.
+    pub follow: Option<Follow>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,7 +160,9 @@ impl TableState {
             foreign_keys: Vec::new(),
             transforms: None,
             source_schema: None,
+            key_transforms: None,
             copy: None,
+            follow: None,
             finished: None,
             error: None,
         }

@@ -23,7 +23,16 @@ pub enum Change {
         key: Vec<String>,
     },
     DropStage,
+    /// Makes or empties a table like a stage, which lasts as long as its connection and commits nothing.
+    CreateScratch {
+        scratch: Box<Table>,
+        like: TableName,
+    },
     AddColumn(Box<Column>),
+    RenameColumn {
+        old: String,
+        new: String,
+    },
     /// Gives a column another type. `table` is the table as it will be.
     Retype {
         column: String,

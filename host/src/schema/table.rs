@@ -29,6 +29,24 @@ pub struct Table {
     pub estimated_bytes: u64,
     /// What the table has that this description cannot express, such as triggers.
     pub unportable: Vec<String>,
+    /// PostgreSQL's oid.
+    #[serde(skip)]
+    pub id: Option<u32>,
+    /// Changes with DDL that can change rows without a trace in the log.
+    #[serde(skip)]
+    pub revision: String,
+    #[serde(skip)]
+    pub old_image: OldImage,
+}
+
+/// What the log holds of a row as it was before an update or delete.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum OldImage {
+    #[default]
+    Whole,
+    Columns(Vec<String>),
+    /// The log cannot be followed for this table, and why.
+    Unusable(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -52,6 +70,12 @@ pub struct Column {
     pub generated: bool,
     #[serde(skip)]
     pub stamped_on_update: bool,
+    /// PostgreSQL's attnum, which a rename keeps.
+    #[serde(skip)]
+    pub id: Option<i16>,
+    /// PostgreSQL's oid and modifier of the type.
+    #[serde(skip)]
+    pub type_id: Option<(u32, i32)>,
     pub collation: Option<String>,
     pub comment: Option<String>,
 }
@@ -109,9 +133,16 @@ impl Column {
             sequence: None,
             generated: false,
             stamped_on_update: false,
+            id: None,
+            type_id: None,
             collation: None,
             comment: None,
         }
+    }
+
+    /// The same column for a stage, where nothing fills it by itself.
+    pub fn bare(&self) -> Self {
+        Self { default: None, sequence: None, stamped_on_update: false, comment: None, ..self.clone() }
     }
 
     /// Whether a row can be inserted without a value for it.
@@ -139,6 +170,16 @@ impl Table {
 
     pub fn column_mut(&mut self, name: &str) -> Option<&mut Column> {
         self.columns.iter_mut().find(|column| column.name == name)
+    }
+
+    /// Whether the table rules out two rows that are equal in exactly these columns.
+    pub fn is_unique_in(&self, names: &[String]) -> bool {
+        let is_same = |own: &[String]| {
+            own.len() == names.len() && own.iter().all(|own| names.iter().any(|name| name.eq_ignore_ascii_case(own)))
+        };
+        !names.is_empty()
+            && (is_same(&self.primary_key)
+                || self.indexes.iter().any(|index| index.unique && is_same(&index.columns())))
     }
 
     /// The primary key or, failing that, the narrowest unique index on columns without NULLs.

@@ -221,6 +221,9 @@ impl Drop for Db {
         drop(self.link.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).take());
         drop(in_runtime);
         if self.owned && !std::thread::panicking() {
+            if self.engine == Engine::Postgres {
+                self.administer(&format!("SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE database = '{}' AND active", self.name));
+            }
             let force = if self.engine == Engine::Postgres { " WITH (FORCE)" } else { "" };
             self.administer(&format!("DROP DATABASE IF EXISTS {}{force}", self.name));
         }

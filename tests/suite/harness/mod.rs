@@ -30,3 +30,12 @@ pub fn numbers(count: u32) -> String {
     let tables: Vec<_> = places.map(|place| format!("{digits} AS p{place}")).collect();
     format!("(SELECT n FROM (SELECT 1{sum} AS n FROM {}) AS every WHERE n <= {count}) AS numbers", tables.join(", "))
 }
+
+/// A trial from each server that has a change log, with each kind of target among them.
+pub fn with_log() -> impl Iterator<Item = Trial> {
+    let routes =
+        [(Engine::MySql, Engine::Postgres), (Engine::MariaDb, Engine::Sqlite), (Engine::Postgres, Engine::MySql)];
+    routes.into_iter().map(|(source, target)| Trial::new(source, target)).inspect(|trial| {
+        trial.pipeline("mode: cdc");
+    })
+}

@@ -8,7 +8,7 @@ use crate::connector::Listed;
 use crate::connector::sql::{Dialect, Lease, TextRow, defaults, join, join_with};
 use crate::error::Result;
 use crate::schema::{
-    Column, ColumnDefault, ForeignKey, Index, IndexPart, NamePattern, Table, TableKind, TableName, Type,
+    Column, ColumnDefault, ForeignKey, Index, IndexPart, NamePattern, OldImage, Table, TableKind, TableName, Type,
 };
 
 /// From a row of schema, name, table type and engine.
@@ -103,6 +103,11 @@ impl Look<'_> {
                 kind,
                 comment: row.non_empty(4).filter(|_| kind != TableKind::View),
                 estimated_rows,
+                old_image: if row.text(2) == "SYSTEM VERSIONED" {
+                    OldImage::Unusable("it is system-versioned")
+                } else {
+                    OldImage::Whole
+                },
                 // The size trails a fresh load; the row count does not.
                 estimated_bytes: row.number(6).unwrap_or(0).max(estimated_rows * 64),
                 unportable: row.text(7).contains("partitioned").then(|| "partitioning".into()).into_iter().collect(),

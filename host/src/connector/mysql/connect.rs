@@ -25,6 +25,7 @@ const SETTINGS: &str =
     /*!80003 , information_schema_stats_expiry = 0, max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */;
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 
+#[derive(Clone)]
 pub struct Connector {
     pub database: String,
     options: Opts,
@@ -92,6 +93,12 @@ impl Connector {
 #[async_trait]
 impl Connect for Connector {
     async fn connect(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(self.session().await?))
+    }
+}
+
+impl Connector {
+    pub async fn session(&self) -> Result<MySqlSession> {
         let wants_the_other = |error: &mysql_async::Error| match error {
             mysql_async::Error::Server(error) => {
                 self.options.ssl_opts().is_none() && [TLS_IS_REQUIRED, ACCESS_DENIED].contains(&error.code)
@@ -115,7 +122,7 @@ impl Connect for Connector {
             .pop()
             .unwrap_or_default();
         (session.local_infile, session.max_packet) = (facts.flag(0), facts.number(1).unwrap_or(1 << 20));
-        Ok(Box::new(session))
+        Ok(session)
     }
 }
 

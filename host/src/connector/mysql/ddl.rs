@@ -12,7 +12,16 @@ pub fn statements(mysql: &MySql, Ddl { table: name, change }: &Ddl) -> Vec<Strin
         Change::CreateSchema => vec![format!("CREATE DATABASE IF NOT EXISTS {}", quote(&name.schema))],
         Change::Create(new) | Change::CreateStage { stage: new, .. } => vec![create(mysql, new)],
         // The key is there from the start: InnoDB stores rows in its order.
-        Change::SealStage { .. } | Change::AddPrimaryKey(_) => Vec::new(),
+        Change::SealStage { .. } => Vec::new(),
+        Change::AddPrimaryKey(columns) => alter(format!("ADD {}", ddl::primary_key(mysql, columns))),
+        // TRUNCATE would commit.
+        Change::CreateScratch { scratch, .. } => {
+            vec![
+                create(mysql, scratch).replacen("TABLE", "TEMPORARY TABLE IF NOT EXISTS", 1),
+                format!("DELETE FROM {table}"),
+            ]
+        }
+        Change::RenameColumn { old, new } => alter(ddl::rename_column(mysql, old, new)),
         Change::DropStage => vec![format!("DROP TABLE IF EXISTS {table}")],
         Change::AddColumn(column) => alter(format!("ADD COLUMN {}", definition(mysql, column))),
         Change::Retype { column, table: new } => new.column(column).map_or_else(Vec::new, modify),

@@ -17,7 +17,7 @@ pub fn fit(mysql: &MySql, table: &mut Table, chosen: &[String]) -> Vec<String> {
     for column in &mut table.columns {
         fit_collation(mysql, column, &mut notes);
     }
-    fit_key(table, chosen, &mut notes);
+    fit_key(mysql, table, chosen, &mut notes);
     fit_row(table, chosen);
     let indexes = std::mem::take(&mut table.indexes);
     table.indexes = indexes.into_iter().filter_map(|index| fit_index(table, index, &mut notes)).collect();
@@ -102,13 +102,16 @@ fn fair_share(widths: &[Option<u32>]) -> Option<u32> {
     (!fits).then(|| (0..=MAX_KEY_BYTES).rev().find(|&share| total(share) <= MAX_KEY_BYTES).unwrap_or(0))
 }
 
-fn fit_key(table: &mut Table, chosen: &[String], notes: &mut Vec<String>) {
+fn fit_key(mysql: &MySql, table: &mut Table, chosen: &[String], notes: &mut Vec<String>) {
     let key = table.primary_key.clone();
     let widths: Vec<_> = key.iter().filter_map(|name| table.column(name)).map(width).collect();
     let Some(share) = fair_share(&widths) else { return };
     for column in table.columns.iter_mut().filter(|column| key.contains(&column.name) && !chosen.contains(&column.name))
     {
         if width(column).is_none_or(|width| width > share) {
+            // JSON has no collation until it has become text.
+            resize(column, Some(0));
+            fit_collation(mysql, column, notes);
             resize(column, Some(share / bytes_per_char(column)));
             notes.push(format!(
                 "the full length of key column {}: MySQL's keys allow {}, and a longer value stops the table",

@@ -1,5 +1,6 @@
 //! MySQL and MariaDB, through mysql_async.
 
+mod binlog;
 mod catalog;
 mod connect;
 mod ddl;
@@ -17,14 +18,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::log::Mark;
 use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join, join_with};
-use super::{ChunkKey, Listed, Role, Scan, Server};
+use super::{ChunkKey, Listed, Role, Scan, Server, SnapshotOptions};
 use crate::config::ServerUrl;
 use crate::error::{Error, Result};
-use crate::schema::{Cell, Change, Column, Ddl, Engine, Layout, NamePattern, Table, TableName, Type};
+use crate::schema::{Cell, Change, Column, Ddl, Engine, Layout, NamePattern, Table, TableKind, TableName, Type};
 
 struct MySql {
     mariadb: bool,
+    version: (u32, u32),
     tables_ignore_case: bool,
     local_infile: bool,
     logs_every_commit: bool,
@@ -39,7 +42,7 @@ pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Res
         return Err(Error::usage("the URL names no database")
             .advise("add one, as in mysql://host/shop; it is created if missing"));
     }
-    let pool = Pool::new(connector, connections)?;
+    let pool = Pool::new(connector.clone(), connections)?;
     let mut session = pool.get().await?;
     let facts = session.query_row("SELECT version(), @@lower_case_table_names, @@local_infile").await?;
     let mariadb = facts.text(0).contains("MariaDB");
@@ -71,14 +74,19 @@ pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Res
         identity,
         incarnation: None,
     };
+    let mut numbers = facts.text(0).split('.').map(|number| number.parse().unwrap_or(0));
+    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
     let driver = MySql {
         mariadb,
+        version,
         tables_ignore_case,
         local_infile: facts.flag(2),
         logs_every_commit,
         collations: collations.into_iter().collect(),
     };
-    Ok(Database { server, driver: Arc::new(driver), pool })
+    let driver = Arc::new(driver);
+    let capture = Box::new(binlog::MySqlCapture { mysql: driver.clone(), pool: pool.clone(), connector });
+    Ok(Database { server, driver, pool, capture: Some(capture) })
 }
 
 fn quote(name: &str) -> String {
@@ -111,11 +119,19 @@ impl Dialect for MySql {
         })
     }
 
-    fn update_from(&self, table: &str, stage: &str, sets: &[(String, String)], condition: &str) -> String {
+    fn update_from(&self, (table, _): (&str, &str), stage: &str, sets: &[(String, String)], condition: &str) -> String {
         format!(
             "UPDATE {table}, {stage} SET {} WHERE {condition}",
             join(sets, |(name, value)| format!("{table}.{name} = {value}"))
         )
+    }
+
+    fn delete_from(&self, table: &TableName, _: TableKind) -> String {
+        format!("DELETE {0} FROM {0}", self.table(table))
+    }
+
+    fn fetch_lock(&self) -> &'static str {
+        self.share_lock()
     }
 
     fn share_lock(&self) -> &'static str {
@@ -145,8 +161,19 @@ impl Driver for MySql {
         })
     }
 
-    async fn snapshot(&self, pool: &Pool, _: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
-        snapshot::open(self, pool, readers).await
+    async fn snapshot(
+        &self,
+        pool: &Pool,
+        _: &[&Scan],
+        options: SnapshotOptions<'_>,
+    ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)> {
+        snapshot::open(self, pool, options.readers, options.log.is_some()).await
+    }
+
+    /// The list is a cache that is renewed ten times a second, and its times are in the system's zone.
+    fn open_transactions_query(&self) -> &'static str {
+        "DO sleep(0.11); SELECT coalesce((timestampdiff(SECOND, min(trx_started), convert_tz(now(), '+00:00', 'SYSTEM')) + 1) * 1000000, 0)
+         FROM information_schema.innodb_trx WHERE NOT trx_is_read_only"
     }
 
     fn source_advice(&self) -> Vec<String> {
@@ -160,7 +187,17 @@ impl Driver for MySql {
         new: &[TableName],
         existing: &[TableName],
     ) -> Result<Vec<String>> {
-        let needed = ["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "REFERENCES"];
+        let needed = [
+            "SELECT",
+            "INSERT",
+            "UPDATE",
+            "DELETE",
+            "CREATE",
+            "DROP",
+            "ALTER",
+            "REFERENCES",
+            "CREATE TEMPORARY TABLES",
+        ];
         let grants = grants::Grants::read(session).await?.missing(&[new, existing].concat(), &needed);
         let mut advice: Vec<_> =
             grants.iter().map(|grant| format!("a privilege is missing on the target: {grant}")).collect();

@@ -151,13 +151,24 @@ impl Session for MySqlSession {
 }
 
 fn server_error(code: u16, message: &str) -> Error {
-    Error::new(if code == DUPLICATE_ENTRY { Kind::Duplicate } else { Kind::Failed }, message)
+    let kind = match code {
+        DUPLICATE_ENTRY => Kind::Duplicate,
+        // Too many connections, a shutdown, a lock's timeout, a deadlock, a kill, a changed definition.
+        1040 | 1053 | 1205 | 1213 | 1317 | 1927 | 1412 => Kind::Transient,
+        _ => Kind::Failed,
+    };
+    Error::new(kind, message)
 }
 
 pub fn failure(error: mysql_async::Error) -> Error {
     match error {
         mysql_async::Error::Server(error) => server_error(error.code, &error.message),
-        mysql_async::Error::Io(mysql_async::IoError::Io(error)) => Error::failed(error.to_string()),
+        mysql_async::Error::Io(mysql_async::IoError::Io(error)) if error.kind() != std::io::ErrorKind::InvalidData => {
+            Error::transient(error.to_string())
+        }
+        mysql_async::Error::Driver(mysql_async::DriverError::ConnectionClosed) => {
+            Error::transient("the connection was closed")
+        }
         other => Error::failed(other.to_string()),
     }
 }

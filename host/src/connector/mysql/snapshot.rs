@@ -4,57 +4,101 @@
 //! application's transactions fail as deadlocks. So the readers take theirs without a lock, and are kept
 //! only if the server shows that nothing committed in between. Otherwise one reader does it all.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 
-use super::MySql;
+use super::{MySql, binlog};
+use crate::connector::log::{Mark, Position};
 use crate::connector::sql::{Pool, Session, TextRow};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+const UNDER_WAY: &str =
+    "SHOW GLOBAL STATUS LIKE 'Ongoing\\_anonymous\\_transaction\\_count'; SELECT '', length(@@global.gtid_owned)";
 const ATTEMPTS: usize = 20;
+/// For the commits under way to end, in tries a millisecond apart.
+const PATIENCE: usize = 20_000;
 
-pub async fn open(mysql: &MySql, pool: &Pool, readers: usize) -> Result<Vec<Box<dyn Session>>> {
+type Sessions = Vec<Box<dyn Session>>;
+
+/// With `marked`, also finds the snapshot in the binlog.
+pub async fn open(mysql: &MySql, pool: &Pool, readers: usize, marked: bool) -> Result<(Sessions, Option<Mark>)> {
     let mut sessions =
         try_join_all((0..if mysql.logs_every_commit { readers } else { 1 }).map(|_| pool.detach())).await?;
-    if sessions.len() > 1 {
+    while sessions.len() > 1 || marked {
         for _ in 0..ATTEMPTS {
-            if if mysql.mariadb {
+            let shared = if mysql.mariadb {
                 at_one_position(&mut sessions).await?
             } else {
-                between_commits(&mut sessions).await?
-            } {
-                return Ok(sessions);
+                between_commits(mysql, &mut sessions, marked).await?
+            };
+            if let Some(position) = shared {
+                return Ok((sessions, position.filter(|_| marked).map(Mark::at)));
             }
         }
+        if sessions.len() == 1 {
+            let mark = among_commits(mysql, &mut *sessions[0]).await?;
+            return Ok((sessions, Some(mark)));
+        }
         tracing::info!("the source never paused between commits, so it is read over one connection");
-    }
-    for spare in sessions.split_off(1) {
-        spare.close().await;
+        for spare in sessions.split_off(1) {
+            spare.close().await;
+        }
     }
     sessions[0].execute(BEGIN).await?;
-    Ok(sessions)
+    Ok((sessions, None))
 }
 
-fn values(rows: &[TextRow]) -> Vec<String> {
-    rows.iter().map(|row| row.text(1).to_owned()).collect()
+fn values(rows: &[TextRow]) -> Vec<&str> {
+    rows.iter().map(|row| row.text(1)).collect()
 }
 
 /// MariaDB tells each snapshot its place in the binlog.
-async fn at_one_position(sessions: &mut [Box<dyn Session>]) -> Result<bool> {
-    let begin = format!("{BEGIN}; SHOW STATUS LIKE 'binlog\\_snapshot\\_%'");
-    let positions = try_join_all(sessions.iter_mut().map(|session| session.query(&begin))).await?;
-    Ok(positions.iter().all(|position| position.len() == 2 && values(position) == values(&positions[0])))
+async fn at_one_position(sessions: &mut Sessions) -> Result<Option<Option<Position>>> {
+    let begin = format!("{BEGIN}; SHOW STATUS LIKE 'binlog\\_snapshot\\_%'; SELECT '', unix_timestamp()");
+    let answers = try_join_all(sessions.iter_mut().map(|session| session.query(&begin))).await?;
+    let [file, offset, now] = &answers[0][..] else {
+        return Err(Error::failed("the server did not tell the snapshot's position"));
+    };
+    let position = Position::Binlog {
+        file: file.text(1).to_owned(),
+        offset: offset.number(1).unwrap_or(4),
+        existed_at: now.number(1).unwrap_or(u32::MAX),
+    };
+    Ok(answers.iter().all(|answer| values(answer).starts_with(&values(&answers[0][..2]))).then_some(Some(position)))
 }
 
-/// A MySQL commit takes a GTID (or counts as anonymous), is counted as a use of the binlog cache,
-/// becomes visible, and gives the GTID up, in that order. So if none is under way after the count is
-/// read, and the count is the same after the snapshots, none became visible between them.
-async fn between_commits(sessions: &mut [Box<dyn Session>]) -> Result<bool> {
+/// A MySQL commit takes a GTID (or counts as anonymous), is counted as a use of the binlog cache, is
+/// logged, becomes visible, and gives the GTID up, in that order. So if none is under way after the
+/// count is read, and the count is the same after the snapshots, none became visible between them.
+async fn between_commits(mysql: &MySql, sessions: &mut Sessions, marked: bool) -> Result<Option<Option<Position>>> {
     const COUNT: &str = "SHOW GLOBAL STATUS LIKE 'Binlog%cache\\_use'";
-    const UNDER_WAY: &str =
-        "SHOW GLOBAL STATUS LIKE 'Ongoing\\_anonymous\\_transaction\\_count'; SELECT '', length(@@global.gtid_owned)";
-    let before = values(&sessions[0].query(&format!("{COUNT}; {UNDER_WAY}")).await?);
+    let before = sessions[0].query(&format!("{COUNT}; {UNDER_WAY}")).await?;
     try_join_all(sessions.iter_mut().map(|session| session.execute(BEGIN))).await?;
-    let after = values(&sessions[0].query(COUNT).await?);
-    Ok(before.len() == 4 && before[..2] == after && before[2..] == ["0", "0"])
+    let mut rows = sessions[0]
+        .query(&if marked { format!("{}; {COUNT}", mysql.position_queries()) } else { COUNT.into() })
+        .await?;
+    let after = rows.split_off(rows.len().saturating_sub(2));
+    let was_quiet = values(&before) == [values(&after), vec!["0", "0"]].concat();
+    was_quiet.then(|| marked.then(|| binlog::position(&rows)).transpose()).transpose()
+}
+
+/// On a server that never pauses, the snapshot lies somewhere between two positions.
+async fn among_commits(mysql: &MySql, session: &mut dyn Session) -> Result<Mark> {
+    let from = binlog::position(&session.query(&mysql.position_queries()).await?)?;
+    // A file's end, unlike a GTID set, includes commits that are not visible yet.
+    let mut tries = 0;
+    while matches!(from, Position::Binlog { .. }) && values(&session.query(UNDER_WAY).await?) != ["0", "0"] {
+        tries += 1;
+        if tries > PATIENCE {
+            return Err(Error::transient(
+                "the source always has a commit under way, so no snapshot can be placed in its binlog",
+            )
+            .advise("turn gtid_mode on"));
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    let until = binlog::position(&session.query(&format!("{BEGIN}; {}", mysql.position_queries())).await?)?;
+    Ok(Mark { from, until, exact: false, seen: None })
 }

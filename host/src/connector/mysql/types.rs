@@ -95,6 +95,7 @@ impl Design for MySql {
             has_collations: true,
             has_comments: true,
             indexes_named_per_table: true,
+            key_before_rows: true,
             max_writers: usize::MAX,
             wants_key_order: true,
         }

@@ -7,7 +7,7 @@ use crate::connector::sql::{Dialect, Lease, TextRow, defaults, join, join_with};
 use crate::connector::{Listed, Scan};
 use crate::error::Result;
 use crate::schema::{
-    Column, ColumnDefault, ForeignKey, Index, IndexPart, NamePattern, Table, TableKind, TableName, Type,
+    Column, ColumnDefault, ForeignKey, Index, IndexPart, NamePattern, OldImage, Table, TableKind, TableName, Type,
 };
 
 const RELATIONS: &str =
@@ -84,10 +84,14 @@ type Tables = BTreeMap<u32, Table>;
 
 pub async fn describe(session: &mut Lease, names: &[TableName]) -> Result<Vec<Table>> {
     let sql = format!(
-        "SELECT n.nspname, c.relname, c.relkind, c.relispartition, c.oid, obj_description(c.oid, 'pg_class'), size.bytes, size.rows
+        "SELECT n.nspname, c.relname, c.relkind, c.relispartition, c.oid, obj_description(c.oid, 'pg_class'), size.bytes, size.rows,
+           size.parts, size.identities, size.unlogged
          FROM {}, LATERAL (
            SELECT sum(pg_table_size(part)) AS bytes, sum(greatest(
-             (SELECT reltuples::bigint FROM pg_class WHERE oid = part), pg_stat_get_live_tuples(part))) AS rows
+             (SELECT reltuples::bigint FROM pg_class WHERE oid = part), pg_stat_get_live_tuples(part))) AS rows,
+             string_agg(part::text, ' ' ORDER BY part) AS parts,
+             string_agg(DISTINCT (SELECT relreplident::text FROM pg_class WHERE oid = part), '') AS identities,
+             bool_or((SELECT relpersistence <> 'p' FROM pg_class WHERE oid = part)) AS unlogged
            FROM (SELECT c.oid UNION SELECT relid::oid FROM pg_partition_tree(c.oid)) AS parts (part)) AS size",
         named(names)
     );
@@ -106,6 +110,15 @@ pub async fn describe(session: &mut Lease, names: &[TableName]) -> Result<Vec<Ta
             ..Table::default()
         };
         table.unportable.extend((table.kind == TableKind::Partitioned).then(|| "partitioning".to_owned()));
+        // Attaching and detaching a partition moves rows without logging them.
+        (table.id, table.revision) = (row.number(4), row.text(8).to_owned());
+        table.old_image = match row.text(9) {
+            _ if row.flag(10) => OldImage::Unusable("it is unlogged"),
+            "f" => OldImage::Whole,
+            // `add_indexes` finds the columns.
+            "d" | "df" | "i" => OldImage::Columns(Vec::new()),
+            _ => OldImage::Unusable("its replica identity is NOTHING, or differs between its partitions"),
+        };
         tables.insert(row.number(4).unwrap_or(0), table);
     }
     if !tables.is_empty() {
@@ -128,7 +141,7 @@ async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND deptype = 'n'),
            CASE WHEN base.oid <> a.atttypid THEN format_type(a.atttypid, NULL) END,
            (SELECT collname FROM pg_collation WHERE oid = a.attcollation AND collname <> 'default'),
-           s.seqrelid::regclass, has_sequence_privilege(s.seqrelid, 'SELECT'), s.seqincrement
+           s.seqrelid::regclass, has_sequence_privilege(s.seqrelid, 'SELECT'), s.seqincrement, a.attnum, a.atttypid, a.atttypmod, a.xmin
          FROM pg_attribute a
          LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
          CROSS JOIN LATERAL (
@@ -152,6 +165,8 @@ async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
         let table = owner(tables, &row);
         let mut column = column(&row);
         let name = &column.name;
+        // ALTER … TYPE … USING can rewrite every value and keep the type.
+        table.revision += &format!(" {}:{}", row.text(15), row.text(18));
         table.unportable.extend(row.get(10).map(|domain| format!("domain {domain} of column {name}")));
         if let Some(sequence) = row.get(12) {
             if row.text(14) != "1" {
@@ -191,6 +206,8 @@ fn column(row: &TextRow) -> Column {
         default => Some(default),
     });
     Column {
+        id: row.number(15),
+        type_id: row.number(16).zip(row.number(17)),
         own_form: is_array.then_some(Type::TEXT),
         local_type: row.flag(4),
         nullable: row.flag(5),
@@ -218,11 +235,17 @@ async fn add_indexes(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
     let columns = column_names("i.indrelid", "(i.indkey::int2[])[0:i.indnkeyatts - 1]");
     let sql = format!(
         "SELECT i.indrelid, c.relname, i.indisprimary, i.indisunique, {columns}, i.indoption,
-           i.indexprs IS NULL AND i.indpred IS NULL AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'btree')
+           i.indexprs IS NULL AND i.indpred IS NULL AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'btree'),
+           CASE (SELECT relreplident FROM pg_class WHERE oid = i.indrelid) WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END, i.indimmediate
          FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid IN ({oids}) AND i.indisvalid ORDER BY c.relname"
     );
     for row in session.query(&sql).await? {
         let table = owner(tables, &row);
+        match &mut table.old_image {
+            _ if row.flag(2) && !row.flag(8) => table.old_image = OldImage::Unusable("its primary key is deferrable"),
+            OldImage::Columns(columns) if row.flag(7) => *columns = names(&row, 4),
+            _ => {}
+        }
         if !row.flag(6) {
             table.unportable.push(format!("index {}, which is partial, on an expression or not a B-tree", row.text(1)));
         } else if row.flag(2) {

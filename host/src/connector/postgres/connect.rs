@@ -1,6 +1,7 @@
 //! From a URL to a connection.
 
 use async_trait::async_trait;
+use pgwire_replication::{ReplicationConfig, SslMode};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
@@ -42,6 +43,7 @@ pub struct Connector {
     options: PgConnectOptions,
     /// Whether TLS is used only if the server insists.
     tls_on_demand: bool,
+    pub replication: ReplicationConfig,
 }
 
 impl Connector {
@@ -63,16 +65,49 @@ impl Connector {
         }
         let options = PgConnectOptions::from_url(&url).map_err(|error| Error::usage(error.to_string()))?;
         let options = options.options(PINNED).extra_float_digits(3).disable_statement_logging();
-        let host = given(&["hostaddr"]).unwrap_or(options.get_host());
-        let local = options.get_socket().is_some() || host.starts_with('/') || ServerUrl::is_loopback(host);
-        Ok(match given(&["sslmode", "ssl-mode"]) {
-            Some(mode) => Self { tls_on_demand: mode == "allow", options },
-            None if local && given(&PATHS).is_none() => {
-                Self { tls_on_demand: true, options: options.ssl_mode(PgSslMode::Disable) }
-            }
-            None => Self { tls_on_demand: false, options: options.ssl_mode(PgSslMode::VerifyFull) },
-        })
+        let host = given(&["hostaddr"]).unwrap_or(options.get_host()).to_owned();
+        let local = options.get_socket().is_some() || host.starts_with('/') || ServerUrl::is_loopback(&host);
+        let (options, tls_on_demand) = match given(&["sslmode", "ssl-mode"]) {
+            Some(mode) => (options, mode == "allow"),
+            None if local && given(&PATHS).is_none() => (options.ssl_mode(PgSslMode::Disable), true),
+            None => (options.ssl_mode(PgSslMode::VerifyFull), false),
+        };
+        let mut replication = replication(&options, given(&["hostaddr"]));
+        let path = |keys: &[&str]| given(keys).map(|path| server.path(path));
+        let tls = &mut replication.tls;
+        (tls.ca_pem_path, tls.client_cert_pem_path, tls.client_key_pem_path) =
+            (path(&PATHS[..2]), path(&PATHS[2..4]), path(&PATHS[4..]));
+        Ok(Self { options, tls_on_demand, replication })
     }
+}
+
+/// The same connection, for the replication protocol, which sqlx does not speak.
+fn replication(options: &PgConnectOptions, address: Option<&str>) -> ReplicationConfig {
+    let named = options.get_host().trim_matches(['[', ']']);
+    let host =
+        options.get_socket().map_or_else(|| address.unwrap_or(named).to_owned(), |folder| folder.display().to_string());
+    let password = percent_encoding::percent_decode_str(options.to_url_lossy().password().unwrap_or_default())
+        .decode_utf8_lossy()
+        .into_owned();
+    let user = options.get_username();
+    let mut config = ReplicationConfig::new(host, user, password, options.get_database().unwrap_or(user), "", "");
+    config.port = options.get_port();
+    config.tls.sni_hostname = address.map(|_| named.to_owned());
+    config.tls.mode = match options.get_ssl_mode() {
+        PgSslMode::Disable | PgSslMode::Allow => SslMode::Disable,
+        PgSslMode::Prefer => SslMode::Prefer,
+        PgSslMode::Require => SslMode::Require,
+        PgSslMode::VerifyCa => SslMode::VerifyCa,
+        PgSslMode::VerifyFull => SslMode::VerifyFull,
+    };
+    config.application_name = options.get_application_name().map(str::to_owned);
+    config.options = Some(format!(
+        "{} -c DateStyle=ISO -c TimeZone=UTC -c extra_float_digits=3",
+        options.get_options().unwrap_or_default()
+    ));
+    // The queue counts events, each of which may be a large row.
+    (config.buffer_events, config.status_interval) = (32, std::time::Duration::from_millis(20));
+    config
 }
 
 #[async_trait]

@@ -25,6 +25,23 @@ pub fn statements(Ddl { table: name, change }: &Ddl) -> Vec<String> {
             let columns = join(&stage.columns, |column| pg.quote(&column.name));
             vec![format!("CREATE TABLE {table} AS SELECT {columns} FROM {} WITH NO DATA", pg.table(like))]
         }
+        // A scratch table has no statistics, without which the planner would scan the table that it is joined with.
+        Change::CreateScratch { scratch, like } => {
+            let (columns, index) =
+                (join(&scratch.columns, |column| pg.quote(&column.name)), pg.quote(&format!("{}_key", name.name)));
+            let (unique, key) = if scratch.primary_key.is_empty() {
+                ("", columns.clone())
+            } else {
+                ("UNIQUE ", pg.quote_all(&scratch.primary_key))
+            };
+            vec![
+                format!("CREATE TABLE IF NOT EXISTS {table} AS SELECT {columns} FROM {} WITH NO DATA", pg.table(like)),
+                format!("CREATE {unique}INDEX IF NOT EXISTS {index} ON {table} ({key})"),
+                format!("TRUNCATE {table}"),
+                "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off".into(),
+            ]
+        }
+        Change::RenameColumn { old, new } => alter(ddl::rename_column(pg, old, new)),
         Change::SealStage { key } if key.is_empty() => Vec::new(),
         Change::SealStage { key } => {
             let (index, key) = (pg.quote(&format!("{}_key", name.name)), pg.quote_all(key));
@@ -109,10 +126,10 @@ fn sequels(table_name: &TableName, column: &Column) -> Vec<String> {
 fn retype(column: &Column) -> Vec<String> {
     let (name, native) = (Postgres.quote(&column.name), &column.native);
     // Without USING, nothing is rewritten where only a limit grows. Other types meet in text.
-    let using = if column.ty.is_text() || column.ty.is_number() {
-        String::new()
-    } else {
-        format!(" USING {name}::text::{native}")
+    let using = match column.ty {
+        _ if column.ty.is_text() && super::types::portable(native).is_some() => String::new(),
+        _ if column.ty.is_number() => format!(" USING {name}::{native}"),
+        _ => format!(" USING {name}::text::{native}"),
     };
     let retype = format!("TYPE {native}{using}");
     let actions = match default(column) {

@@ -74,9 +74,7 @@ fn push_field(ty: Type, field: &[u8], values: &mut ValuesBuilder) -> Option<()> 
             let padded = bytes.iter().fold(0i128, |bits, &byte| bits << 8 | i128::from(byte));
             values.push_decimal(padded >> (bytes.len() * 8 - usize::from(width)));
         }
-        Type::Char { .. } => {
-            values.push_bytes(&field[..field.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)])
-        }
+        Type::Char { .. } => values.push_bytes(unpadded(field)),
         // jsonb starts with its version, a byte that no JSON text starts with.
         Type::Jsonb => values.push_bytes(field.strip_prefix(&[1]).unwrap_or(field)),
         Type::Text { .. } | Type::Json | Type::Binary { .. } | Type::Bytes { .. } | Type::Uuid | Type::Any => {
@@ -84,6 +82,10 @@ fn push_field(ty: Type, field: &[u8], values: &mut ValuesBuilder) -> Option<()> 
         }
     }
     Some(())
+}
+
+pub fn unpadded(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
 }
 
 /// Digits in groups of four. The first group counts 10,000 to the power of `weight`.

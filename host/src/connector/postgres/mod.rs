@@ -1,20 +1,24 @@
 //! PostgreSQL, through sqlx.
 
+mod capture;
 mod catalog;
 mod connect;
 mod ddl;
 mod decode;
 mod encode;
+mod pgoutput;
 mod session;
+mod stream;
 mod types;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 
+use super::log::Mark;
 use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join};
-use super::{Bound, ChunkKey, Listed, Role, Scan, Server};
+use super::{Bound, ChunkKey, Listed, Role, Scan, Server, SnapshotOptions};
 use crate::config::ServerUrl;
 use crate::error::Result;
 use crate::schema::{Cell, Column, Engine, NamePattern, Table, TableKind, TableName, Type};
@@ -22,7 +26,9 @@ use crate::schema::{Cell, Column, Engine, NamePattern, Table, TableKind, TableNa
 struct Postgres;
 
 pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Result<Database> {
-    let pool = Pool::new(connect::Connector::new(url, role)?, connections)?;
+    let connector = connect::Connector::new(url, role)?;
+    let replication = connector.replication.clone();
+    let pool = Pool::new(connector, connections)?;
     let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), current_schema(), current_setting('search_path'),
         (SELECT system_identifier FROM pg_control_system()) || '/' || current_database(),
         CASE WHEN NOT pg_is_in_recovery() THEN pg_postmaster_start_time() END";
@@ -38,7 +44,8 @@ pub(super) async fn open(url: &ServerUrl, role: Role, connections: usize) -> Res
         identity: format!("postgres:{}", facts.text(3)),
         incarnation: facts.non_empty(4),
     };
-    Ok(Database { server, driver: Arc::new(Postgres), pool })
+    let capture = Box::new(capture::PgCapture { pool: pool.clone(), replication });
+    Ok(Database { server, driver: Arc::new(Postgres), pool, capture: Some(capture) })
 }
 
 impl Dialect for Postgres {
@@ -64,9 +71,13 @@ impl Dialect for Postgres {
         }
     }
 
-    fn scanned(&self, scan: &Scan) -> String {
-        // Tables that inherit from this one are copied under their own names.
-        format!("{}{}", if scan.kind == TableKind::Partitioned { "" } else { "ONLY " }, self.table(&scan.table))
+    /// Tables that inherit from this one are tables of their own.
+    fn own_rows(&self, table: &TableName, kind: TableKind) -> String {
+        format!("{}{}", if kind == TableKind::Partitioned { "" } else { "ONLY " }, self.table(table))
+    }
+
+    fn scratch_schema(&self) -> Option<&'static str> {
+        Some("pg_temp")
     }
 
     fn differ(&self, pairs: &[(&Column, String, String)]) -> String {
@@ -127,7 +138,12 @@ impl Driver for Postgres {
         Ok((1..chunks).map(|chunk| vec![format!("({},0)", pages * chunk / chunks)]).collect())
     }
 
-    async fn snapshot(&self, pool: &Pool, scans: &[&Scan], readers: usize, _: bool) -> Result<Vec<Box<dyn Session>>> {
+    async fn snapshot(
+        &self,
+        pool: &Pool,
+        scans: &[&Scan],
+        options: SnapshotOptions<'_>,
+    ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)> {
         const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
         // TRUNCATE and table rewrites ignore snapshots, so they are locked out before it is taken.
         let lockable = catalog::lockable(&mut pool.get().await?, scans).await?;
@@ -136,15 +152,26 @@ impl Driver for Postgres {
         } else {
             format!("LOCK {} IN ACCESS SHARE MODE;", lockable.join(", "))
         };
+        let from =
+            OptionFuture::from(options.log.map(|name| capture::before_snapshot(pool, name))).await.transpose()?;
         let mut leader = pool.detach().await?;
         let exported = leader.query(&format!("{BEGIN}; {lock} SELECT pg_export_snapshot(); {}", session::MARK)).await?;
         let snapshot = self.string(exported.first().map_or("", |row| row.text(0)));
         let follow = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {snapshot}; {}", session::MARK);
-        let followers = (1..readers).map(|_| async {
+        let followers = (1..options.readers).map(|_| async {
             let mut session = pool.detach().await?;
             session.execute(&follow).await.map(|_| session)
         });
-        Ok([leader].into_iter().chain(try_join_all(followers).await?).collect())
+        let mark = OptionFuture::from(from.map(|from| capture::mark(&mut *leader, from))).await.transpose()?;
+        Ok(([leader].into_iter().chain(try_join_all(followers).await?).collect(), mark))
+    }
+
+    /// now() is a transaction's start, even before it writes. Other users' are hidden without pg_read_all_stats.
+    fn open_transactions_query(&self) -> &'static str {
+        "SELECT CASE WHEN NOT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_prepared_xacts) AND count(*) FILTER (WHERE backend_type IS NULL) = 0
+           THEN coalesce(ceil(extract(epoch FROM clock_timestamp() - min(xact_start)) * 1e6), 0)::bigint END
+         FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
+           AND (backend_type IS NULL OR backend_type <> 'walsender') AND NOT (application_name = 'rowferry' AND backend_xid IS NULL)"
     }
 
     async fn target_advice(

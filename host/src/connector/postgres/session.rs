@@ -121,11 +121,18 @@ const UNIQUE_VIOLATION: &str = "23505";
 
 pub fn failure(error: sqlx::Error) -> Error {
     let Some(server) = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>()) else {
-        return Error::failed(error.to_string());
+        return Error::new(
+            if matches!(error, sqlx::Error::Io(_)) { Kind::Transient } else { Kind::Failed },
+            error.to_string(),
+        );
     };
-    let detail = server.detail().map(|detail| format!(" ({detail:.300})")).unwrap_or_default();
-    let kind = if server.code() == UNIQUE_VIOLATION { Kind::Duplicate } else { Kind::Failed };
-    let error = Error::new(kind, format!("{}{detail}", server.message()));
+    let kind = match server.code() {
+        UNIQUE_VIOLATION => Kind::Duplicate,
+        // A deadlock, too many connections, a shutdown, a broken connection.
+        code if ["40", "53300", "57P0", "08"].iter().any(|class| code.starts_with(class)) => Kind::Transient,
+        _ => Kind::Failed,
+    };
+    let error = server.detail().into_iter().fold(Error::new(kind, server.message()), Error::quoting);
     match server.hint() {
         _ if server.message().contains("row-level security") => error.advise(
             "use a role with BYPASSRLS, or add options=-c%20row_security=on to the URL to copy only the visible rows",

@@ -82,6 +82,7 @@ impl Design for Postgres {
             has_collations: false,
             has_comments: true,
             indexes_named_per_table: false,
+            key_before_rows: false,
             max_writers: usize::MAX,
             wants_key_order: false,
         }
@@ -136,6 +137,13 @@ impl Design for Postgres {
 
     fn refuses(&self, ty: Type, cell: Cell<'_>) -> Option<&'static str> {
         refuses(ty, cell)
+    }
+
+    fn rounds_unseen(&self, native: &str) -> bool {
+        let is_limited = native.contains('(') || native.starts_with("interval ");
+        is_limited
+            && portable(native).is_none()
+            && ["interval", "numeric", "time", "char", "varchar"].iter().any(|family| native.starts_with(family))
     }
 
     fn risk(&self, column: &Column, origin: Engine) -> Option<&'static str> {

@@ -48,3 +48,7 @@ pub fn foreign_key(dialect: &dyn Dialect, key: &ForeignKey, parent: &str) -> Str
         action("UPDATE", &key.on_update),
     )
 }
+
+pub fn rename_column(dialect: &dyn Dialect, old: &str, new: &str) -> String {
+    format!("RENAME COLUMN {} TO {}", dialect.quote(old), dialect.quote(new))
+}

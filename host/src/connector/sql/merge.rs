@@ -1,67 +1,203 @@
 //! Merging a stage into its table: delete, update, insert. That order frees unique values first.
 
 use super::{Dialect, Lease, join, join_with};
-use crate::connector::{Extras, Merge, Merged};
+use crate::connector::{Extras, Link, Merge, Merged};
 use crate::error::Result;
-use crate::schema::{Cell, Layout, Type};
+use crate::schema::{Cell, Column, Layout, Table, TableKind};
 
 const STAGED: &str = "_rowferry_staged";
+const SCOPE: &str = "_rowferry_scope";
+
+struct Statements<'a> {
+    dialect: &'a dyn Dialect,
+    merge: &'a Merge<'a>,
+    table: String,
+    own_rows: String,
+    stage: String,
+}
 
 pub async fn run(dialect: &dyn Dialect, session: &mut Lease, merge: &Merge<'_>) -> Result<Merged> {
-    let table = dialect.table(&merge.table.name);
-    let stage = format!("{} AS {STAGED}", dialect.table(merge.stage));
-    let old = |name: &str| format!("{table}.{}", dialect.quote(name));
-    let new = |name: &str| format!("{STAGED}.{}", dialect.quote(name));
-    let matching = join_with(merge.key, " AND ", |name| format!("{} = {}", old(name), new(name)));
-    let unmatched = match merge.key {
-        [] => "1 = 1".to_owned(),
-        _ => format!("NOT EXISTS (SELECT 1 FROM {stage} WHERE {matching})"),
-    };
-
-    let extras = match &merge.extras {
+    let (table, own_rows) = (dialect.table(&merge.table.name), dialect.own_rows(&merge.table.name, merge.table.kind));
+    let sql =
+        Statements { dialect, merge, table, own_rows, stage: format!("{} AS {STAGED}", dialect.table(merge.stage)) };
+    let mut merged = Merged::default();
+    merged.extras = match merge.extras {
         Extras::Keep => 0,
-        Extras::Count => {
-            session.query_row(&format!("SELECT count(*) FROM {table} WHERE {unmatched}")).await?.number(0).unwrap_or(0)
-        }
-        Extras::Delete => session.execute(&format!("DELETE FROM {table} WHERE {unmatched}")).await?,
-        Extras::Mark(marks) => {
-            let ty = |name: &str| merge.table.column(name).map_or(Type::TEXT, |column| column.ty);
-            let sets = join(marks, |(name, value)| {
-                format!("{} = {}", dialect.quote(name), dialect.literal_of(ty(name), value))
-            });
-            let flag = &marks[0].0;
-            let unmarked = format!("({0} IS NULL OR {0} = {1})", old(flag), dialect.literal(ty(flag), Cell::Int(0)));
-            session.execute(&format!("UPDATE {table} SET {sets} WHERE {unmarked} AND {unmatched}")).await?
-        }
+        Extras::Count => session
+            .query_row(&format!("SELECT count(*) FROM {} WHERE {}", sql.own_rows, sql.unmatched()))
+            .await?
+            .number(0)
+            .unwrap_or(0),
+        Extras::Delete => session.execute(&sql.delete()).await?,
+        Extras::Mark(marks) => session.execute(&sql.mark(marks)).await?,
     };
+    if merge.writes {
+        if let Some(update) = sql.update() {
+            merged.updated = session.execute(&update).await?;
+        }
+        merged.inserted = session.execute(&sql.insert()).await?;
+    }
+    Ok(merged)
+}
 
-    // Keys that compare equal can still differ in spelling, if they are text.
-    let settable = merge
-        .table
-        .columns
-        .iter()
-        .filter(|column| !merge.key.contains(&column.name) || column.ty.layout() == Layout::Text);
-    let compared = settable.clone().filter(|column| !merge.uncompared.contains(&column.name));
-    let pairs: Vec<_> = compared.map(|column| (column, old(&column.name), new(&column.name))).collect();
-    let differs = Some(&pairs).filter(|pairs| !pairs.is_empty()).map(|pairs| dialect.differ(pairs));
-    let reasons: Vec<_> =
-        differs.into_iter().chain(merge.emptied.iter().map(|name| format!("{} IS NOT NULL", old(name)))).collect();
-    let mut updated = 0;
-    if !merge.key.is_empty() && !reasons.is_empty() {
-        let sets = settable.map(|column| (dialect.quote(&column.name), new(&column.name)));
-        let sets: Vec<_> = sets.chain(merge.emptied.iter().map(|name| (dialect.quote(name), "NULL".into()))).collect();
-        let condition = format!("{matching} AND ({})", reasons.join(" OR "));
-        updated = session.execute(&dialect.update_from(&table, &stage, &sets, &condition)).await?;
+impl Statements<'_> {
+    fn old(&self, name: &str) -> String {
+        format!("{}.{}", self.table, self.dialect.quote(name))
     }
 
-    let mut insert = format!(
-        "INSERT INTO {table} ({}) {}SELECT {} FROM {stage}",
-        join(&merge.table.columns, |column| dialect.quote(&column.name)),
-        dialect.insert_option(),
-        join(&merge.table.columns, |column| new(&column.name)),
-    );
-    if let [first, ..] = merge.key {
-        insert += &format!(" LEFT JOIN {table} ON {matching} WHERE {} IS NULL", old(first));
+    fn of(&self, alias: &str, name: &str) -> String {
+        format!("{alias}.{}", self.dialect.quote(name))
     }
-    Ok(Merged { inserted: session.execute(&insert).await?, updated, extras })
+
+    fn matching(&self, alias: &str, names: &[String]) -> String {
+        join_with(names, " AND ", |name| format!("{} = {}", self.old(name), self.of(alias, name)))
+    }
+
+    fn among(&self, other: &crate::schema::TableName, names: &[String]) -> String {
+        format!(
+            "({}) IN (SELECT {} FROM {})",
+            join(names, |name| self.old(name)),
+            self.dialect.quote_all(names),
+            self.dialect.table(other)
+        )
+    }
+
+    fn hint(&self, other: &crate::schema::TableName, names: &[String]) -> String {
+        if self.dialect.needs_join_hint() { format!(" AND {}", self.among(other, names)) } else { String::new() }
+    }
+
+    fn unmatched(&self) -> String {
+        match self.merge.key {
+            [] => "1 = 1".to_owned(),
+            key => format!("NOT EXISTS (SELECT 1 FROM {} WHERE {})", self.stage, self.matching(STAGED, key)),
+        }
+    }
+
+    fn scope_key(&self, scope: &Table) -> Vec<String> {
+        self.merge.key.iter().filter(|name| scope.column(name).is_some()).cloned().collect()
+    }
+
+    fn delete(&self) -> String {
+        let scoped = self
+            .merge
+            .scope
+            .map(|scope| format!(" AND {}", self.among(&scope.name, &self.scope_key(scope))))
+            .unwrap_or_default();
+        format!(
+            "{} WHERE {}{scoped}",
+            self.dialect.delete_from(&self.merge.table.name, self.merge.table.kind),
+            self.unmatched()
+        )
+    }
+
+    /// Adds what keeps the server from stamping the columns that are not set.
+    fn with_unstamped(&self, mut sets: Vec<(String, String)>) -> Vec<(String, String)> {
+        for name in self.merge.unstamped {
+            let quoted = self.dialect.quote(name);
+            if sets.iter().all(|(set, _)| *set != quoted) {
+                sets.push((quoted, self.old(name)));
+            }
+        }
+        sets
+    }
+
+    fn mark(&self, marks: &[(Column, String)]) -> String {
+        let value = |(column, spelled): &(Column, String)| match self
+            .merge
+            .scope
+            .and_then(|scope| scope.column(&column.name))
+        {
+            Some(_) => (self.dialect.quote(&column.name), self.of(SCOPE, &column.name)),
+            None => (self.dialect.quote(&column.name), self.dialect.literal_of(column.ty, spelled)),
+        };
+        let (sets, flag) = (self.with_unstamped(marks.iter().map(value).collect()), &marks[0].0);
+        let condition = format!(
+            "({0} IS NULL OR {0} = {1}) AND {2}",
+            self.old(&flag.name),
+            self.dialect.literal(flag.ty, Cell::Int(0)),
+            self.unmatched()
+        );
+        let Some(scope) = self.merge.scope else {
+            return format!(
+                "UPDATE {} SET {} WHERE {condition}",
+                self.own_rows,
+                join(&sets, |(name, value)| format!("{name} = {value}"))
+            );
+        };
+        let key = self.scope_key(scope);
+        let condition = format!("{}{} AND {condition}", self.matching(SCOPE, &key), self.hint(&scope.name, &key));
+        self.dialect.update_from(
+            (&self.table, &self.own_rows),
+            &format!("{} AS {SCOPE}", self.dialect.table(&scope.name)),
+            &sets,
+            &condition,
+        )
+    }
+
+    fn update(&self) -> Option<String> {
+        let Merge { table, key, uncompared, emptied, stage, .. } = self.merge;
+        // Keys that compare equal can still differ in spelling, if they are text.
+        let settable =
+            table.columns.iter().filter(|column| !key.contains(&column.name) || column.ty.layout() == Layout::Text);
+        let compared = settable.clone().filter(|column| !uncompared.contains(&column.name));
+        let pairs: Vec<_> =
+            compared.map(|column| (column, self.old(&column.name), self.of(STAGED, &column.name))).collect();
+        let differs = Some(&pairs).filter(|pairs| !pairs.is_empty()).map(|pairs| self.dialect.differ(pairs));
+        let reasons: Vec<_> =
+            differs.into_iter().chain(emptied.iter().map(|name| format!("{} IS NOT NULL", self.old(name)))).collect();
+        if key.is_empty() || reasons.is_empty() {
+            return None;
+        }
+        let sets = settable.map(|column| (self.dialect.quote(&column.name), self.of(STAGED, &column.name)));
+        let sets = self
+            .with_unstamped(sets.chain(emptied.iter().map(|name| (self.dialect.quote(name), "NULL".into()))).collect());
+        let condition =
+            format!("{}{} AND ({})", self.matching(STAGED, key), self.hint(stage, key), reasons.join(" OR "));
+        Some(self.dialect.update_from((&self.table, &self.own_rows), &self.stage, &sets, &condition))
+    }
+
+    fn insert(&self) -> String {
+        let columns = &self.merge.table.columns;
+        let (names, values) = (
+            join(columns, |column| self.dialect.quote(&column.name)),
+            join(columns, |column| self.of(STAGED, &column.name)),
+        );
+        let insert = format!(
+            "INSERT INTO {} ({names}) {}SELECT {values} FROM {}",
+            self.table,
+            self.dialect.insert_option(),
+            self.stage
+        );
+        match self.merge.key {
+            [] => insert,
+            key => format!(
+                "{insert} LEFT JOIN {} ON {} WHERE {} IS NULL",
+                self.own_rows,
+                self.matching(STAGED, key),
+                self.old(&key[0])
+            ),
+        }
+    }
+}
+
+/// See [`Commit::cascade`](crate::connector::Commit::cascade).
+pub fn cascade(dialect: &dyn Dialect, from: &Table, chain: &[Link], set_null: bool) -> String {
+    let (mut rows, mut condition) = (dialect.table(&from.name), String::new());
+    for link in chain {
+        let inner = if condition.is_empty() { condition } else { format!(" WHERE {condition}") };
+        condition = format!(
+            "({}) IN (SELECT {} FROM {rows}{inner})",
+            dialect.quote_all(&link.columns),
+            dialect.quote_all(&link.parent_columns)
+        );
+        rows = dialect.table(&link.table);
+    }
+    let last = &chain[chain.len() - 1];
+    match set_null {
+        true => format!(
+            "UPDATE {rows} SET {} WHERE {condition}",
+            join(&last.columns, |name| format!("{} = NULL", dialect.quote(name)))
+        ),
+        false => format!("{} WHERE {condition}", dialect.delete_from(&last.table, TableKind::Table)),
+    }
 }

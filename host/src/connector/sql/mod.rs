@@ -1,5 +1,6 @@
 //! All that the SQL engines share. A [`Driver`] supplies the rest.
 
+pub mod convert;
 pub mod ddl;
 pub mod defaults;
 mod merge;
@@ -15,9 +16,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use pool::{Connect, Lease, Pool, Session, TextRow};
 
-use super::{Catalog, ChunkKey, Design, Listed, Scan, Server};
+use super::log::{Capture, Mark};
+use super::{Catalog, ChunkKey, Design, Listed, Scan, Server, SnapshotOptions};
 use crate::error::Result;
-use crate::schema::{Cell, Column, Ddl, NamePattern, Table, TableName, Type};
+use crate::schema::{Cell, Column, Ddl, NamePattern, Table, TableKind, TableName, Type};
 
 /// How an engine spells things. No I/O.
 pub trait Dialect: Send + Sync {
@@ -35,9 +37,29 @@ pub trait Dialect: Send + Sync {
         self.quote(&column.name)
     }
 
-    /// What follows FROM.
-    fn scanned(&self, scan: &Scan) -> String {
-        self.table(&scan.table)
+    /// A table's own rows, after FROM or UPDATE.
+    fn own_rows(&self, table: &TableName, _kind: TableKind) -> String {
+        self.table(table)
+    }
+
+    /// What a DELETE starts with, so that its subqueries are planned as joins.
+    fn delete_from(&self, table: &TableName, kind: TableKind) -> String {
+        format!("DELETE FROM {}", self.own_rows(table, kind))
+    }
+
+    /// Whether a join with a scratch table must be told to start from that.
+    fn needs_join_hint(&self) -> bool {
+        false
+    }
+
+    /// Where tables that last as long as their connection live, if not beside the others.
+    fn scratch_schema(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Makes a SELECT wait for a commit that is already in the log.
+    fn fetch_lock(&self) -> &'static str {
+        ""
     }
 
     /// Whether the server turns `(a, b) > (1, 2)` into an index range.
@@ -48,8 +70,8 @@ pub trait Dialect: Send + Sync {
     /// True if any pair of expressions differs at all, whatever the collation says.
     fn differ(&self, pairs: &[(&Column, String, String)]) -> String;
 
-    /// Updates `table` from the rows of `stage` that meet `condition`.
-    fn update_from(&self, table: &str, stage: &str, sets: &[(String, String)], condition: &str) -> String {
+    /// Updates a table, given by its name and as its own rows, from the rows of `stage` that meet `condition`.
+    fn update_from(&self, (_, table): (&str, &str), stage: &str, sets: &[(String, String)], condition: &str) -> String {
         format!(
             "UPDATE {table} SET {} FROM {stage} WHERE {condition}",
             join(sets, |(name, value)| format!("{name} = {value}"))
@@ -125,9 +147,11 @@ pub trait Driver: Dialect + Design {
         &self,
         pool: &Pool,
         scans: &[&Scan],
-        readers: usize,
-        written_meanwhile: bool,
-    ) -> Result<Vec<Box<dyn Session>>>;
+        options: SnapshotOptions<'_>,
+    ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)>;
+
+    /// Gives the microseconds that the oldest transaction has been open, or NULL if it cannot tell.
+    fn open_transactions_query(&self) -> &'static str;
 
     fn source_advice(&self) -> Vec<String> {
         Vec::new()
@@ -157,6 +181,7 @@ pub struct Database {
     pub server: Server,
     pub driver: Arc<dyn Driver>,
     pub pool: Pool,
+    pub capture: Option<Box<dyn Capture>>,
 }
 
 #[async_trait]
@@ -215,4 +240,14 @@ pub fn key_prefix(table: &Table, usable: impl Fn(&Column) -> bool) -> ChunkKey {
     let columns: Vec<_> =
         key.iter().map_while(|name| table.column(name).filter(|column| usable(column)).cloned()).collect();
     ChunkKey { lasting: !columns.is_empty(), columns }
+}
+
+/// See [`Reader::census`](super::Reader::census).
+fn census_query(dialect: &dyn Dialect, from: &str, column: Option<&str>) -> String {
+    let sum = column.map_or("0".to_owned(), |name| format!("sum({} % 1000003)", dialect.quote(name)));
+    format!("SELECT count(*), {sum} FROM {from}")
+}
+
+fn census(rows: &[TextRow]) -> (u64, i128) {
+    rows.first().map_or((0, 0), |row| (row.number(0).unwrap_or(0), row.number(1).unwrap_or(0)))
 }

@@ -71,7 +71,7 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Self::Type> {
-        let silent = |_| Error::failed(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
+        let silent = |_| Error::transient(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
         tokio::time::timeout(CONNECT_TIMEOUT, self.0.connect()).await.map_err(silent)?
     }
 
@@ -160,6 +160,11 @@ impl Lease {
 
     pub async fn query_column(&mut self, sql: &str) -> Result<Vec<String>> {
         Ok(self.query(sql).await?.iter().map(|row| row.text(0).to_owned()).collect())
+    }
+
+    pub async fn scan(&mut self, select: &str, outlet: Outlet) -> Result<()> {
+        let outcome = self.session().scan(select, outlet).await;
+        self.settle(outcome)
     }
 
     pub async fn load(&mut self, table: &Table, batch: &Batch) -> Result<()> {

@@ -7,9 +7,10 @@ use rowferry_value::text;
 
 use super::{Database, Dialect, Driver, Session, join, join_with};
 use crate::batch::BatchSize;
-use crate::connector::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Source};
+use crate::connector::log::Capture;
+use crate::connector::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Snapshot, SnapshotOptions, Source};
 use crate::error::Result;
-use crate::schema::{Column, Table, Type};
+use crate::schema::{Column, Table, TableName, Type};
 
 /// Bounds are stored with the progress, so their number has a limit; chunks grow instead.
 const MAX_CHUNKS: u64 = 10_000;
@@ -40,21 +41,81 @@ impl Source for Database {
         self.driver.source_advice()
     }
 
-    async fn snapshot(&self, scans: &[&Scan], readers: usize, written_meanwhile: bool) -> Result<Vec<Box<dyn Reader>>> {
-        let sessions = self.driver.snapshot(&self.pool, scans, readers, written_meanwhile).await?;
+    async fn snapshot(&self, scans: &[&Scan], options: SnapshotOptions<'_>) -> Result<Snapshot> {
+        let (sessions, mark) = self.driver.snapshot(&self.pool, scans, options).await?;
         let reader = |session| Box::new(SqlReader { driver: self.driver.clone(), session }) as Box<dyn Reader>;
-        Ok(sessions.into_iter().map(reader).collect())
+        Ok(Snapshot {
+            readers: sessions.into_iter().map(reader).collect(),
+            marks: mark.map(|mark| (String::new(), mark)).into_iter().collect(),
+        })
     }
+
+    async fn fetch(&self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()> {
+        self.pool.get().await?.scan(&(select(&*self.driver, scan, range) + self.driver.fetch_lock()), outlet).await
+    }
+
+    async fn greatest(&self, scan: &Scan, column: &Column, at_most: Option<&str>) -> Result<Option<String>> {
+        let (name, from) = (self.driver.quote(&column.name), self.driver.own_rows(&scan.table, scan.kind));
+        let limit = at_most
+            .map(|limit| format!(" WHERE {name} <= {}", self.driver.literal_of(column.ty, limit)))
+            .unwrap_or_default();
+        let (outlet, answer) = one_row(std::slice::from_ref(column));
+        self.pool.get().await?.scan(&format!("SELECT max({name}) FROM {from}{limit}"), outlet).await?;
+        Ok(answer.await.and_then(|mut values| values.pop()))
+    }
+
+    async fn open_transactions(&self) -> Result<Option<std::time::Duration>> {
+        match self.pool.get().await?.query_row(self.driver.open_transactions_query()).await {
+            Err(error) if error.message().contains("denied") => Ok(None),
+            row => Ok(row?.number(0).map(std::time::Duration::from_micros)),
+        }
+    }
+
+    fn home(&self, table: &TableName) -> (String, TableName) {
+        (String::new(), table.clone())
+    }
+
+    fn captures(&self) -> Vec<(&str, &dyn Capture)> {
+        self.capture.iter().map(|capture| ("", &**capture)).collect()
+    }
+}
+
+/// An outlet for a query of one row, and that row's text, unless it is missing or has a NULL.
+fn one_row(columns: &[Column]) -> (Outlet, impl Future<Output = Option<Bound>>) {
+    let (outlet, mut batches) = Outlet::channel(columns, BatchSize { rows: 2, bytes: usize::MAX }, 1);
+    (outlet, async move {
+        columns
+            .iter()
+            .zip(&batches.recv().await?.columns)
+            .map(|(column, values)| text::to_string(column.ty, values.cell(0)))
+            .collect()
+    })
 }
 
 fn select(dialect: &dyn Dialect, scan: &Scan, range: &KeyRange) -> String {
     let key = &scan.chunk_key.columns;
     let after = range.after.iter().map(|bound| compare(dialect, key, bound, ">", ">"));
     let until = range.until.iter().map(|bound| compare(dialect, key, bound, "<", "<="));
+    let since = range.since.iter().map(|(column, low)| {
+        format!("({0} >= {1} OR {0} IS NULL)", dialect.quote(&column.name), dialect.literal_of(column.ty, low))
+    });
+    let among = range.among.iter().map(|(columns, keys)| {
+        let values = join(keys, |key| {
+            format!("({})", join(columns.iter().zip(key), |(column, value)| dialect.literal_of(column.ty, value)))
+        });
+        format!("({}) IN ({values})", join(columns, |column| dialect.quote(&column.name)))
+    });
     // The line break ends a comment in the user's SQL.
-    let conditions: Vec<_> =
-        scan.filter.iter().map(|filter| format!("({filter}\n)")).chain(after).chain(until).collect();
-    let from = dialect.scanned(scan);
+    let conditions: Vec<_> = scan
+        .filter
+        .iter()
+        .map(|filter| format!("({filter}\n)"))
+        .chain(after)
+        .chain(until)
+        .chain(since)
+        .chain(among)
+        .collect();
+    let from = dialect.own_rows(&scan.table, scan.kind);
     let mut sql = format!("SELECT {} FROM {from}", join(&scan.columns, |column| dialect.selected(column)));
     if !conditions.is_empty() {
         sql += &format!(" WHERE {}", conditions.join(" AND "));
@@ -97,14 +158,9 @@ struct SqlReader {
 
 impl SqlReader {
     async fn first_row(&mut self, columns: &[Column], select: &str) -> Result<Option<Bound>> {
-        let (outlet, mut batches) = Outlet::channel(columns, BatchSize { rows: 2, bytes: usize::MAX }, 1);
+        let (outlet, answer) = one_row(columns);
         self.session.scan(select, outlet).await?;
-        let Some(batch) = batches.recv().await else { return Ok(None) };
-        Ok(columns
-            .iter()
-            .zip(&batch.columns)
-            .map(|(column, values)| text::to_string(column.ty, values.cell(0)))
-            .collect())
+        Ok(answer.await)
     }
 
     /// Equal spans of a dense whole-number key, which cost two index look-ups.
@@ -113,7 +169,7 @@ impl SqlReader {
         if !matches!(first.ty, Type::Int { .. }) {
             return Ok(None);
         }
-        let (name, from) = (self.driver.quote(&first.name), self.driver.scanned(scan));
+        let (name, from) = (self.driver.quote(&first.name), self.driver.own_rows(&scan.table, scan.kind));
         let ends = self
             .session
             .query(&format!("SELECT (SELECT min({name}) FROM {from}), (SELECT max({name}) FROM {from})"))
@@ -137,7 +193,7 @@ impl SqlReader {
         };
         let mut bounds: Vec<Bound> = Vec::new();
         while (bounds.len() as u64) < MAX_CHUNKS {
-            let rest = KeyRange { after: bounds.last().cloned(), until: None };
+            let rest = KeyRange { after: bounds.last().cloned(), ..KeyRange::default() };
             let sql = format!("{} OFFSET {}", select(&*self.driver, &keys, &rest), chunk_rows - 1);
             match self.first_row(&keys.columns, &sql).await? {
                 Some(bound) if bounds.last() != Some(&bound) => bounds.push(bound),
@@ -167,6 +223,12 @@ impl Reader for SqlReader {
 
     async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()> {
         self.session.scan(&select(&*self.driver, scan, range), outlet).await
+    }
+
+    async fn census(&mut self, scan: &Scan, column: Option<&str>) -> Result<(u64, i128)> {
+        let filter = scan.filter.as_ref().map(|filter| format!(" WHERE ({filter}\n)")).unwrap_or_default();
+        let from = self.driver.own_rows(&scan.table, scan.kind) + &filter;
+        Ok(super::census(&self.session.query(&super::census_query(&*self.driver, &from, column)).await?))
     }
 
     async fn close(self: Box<Self>) {

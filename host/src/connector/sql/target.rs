@@ -6,9 +6,10 @@ use async_trait::async_trait;
 
 use super::{Database, Driver, Lease, merge, progress};
 use crate::batch::Batch;
-use crate::connector::{Catalog, Commit, Design, Merge, Merged, Record, Step, Target};
+use crate::connector::{Catalog, Commit, Design, Link, Merge, Merged, Record, Step, Target};
+use crate::digest::digest;
 use crate::error::{Error, Kind, Rejection, Result};
-use crate::schema::{Change, Ddl, NamePattern, Table, TableName};
+use crate::schema::{Change, Column, Ddl, NamePattern, OWN_PREFIX, Table, TableName};
 
 impl Database {
     fn progress_table(&self) -> TableName {
@@ -48,9 +49,9 @@ impl Target for Database {
         }
         self.driver.create_home(&self.pool, &self.server.default_schema).await?;
         let table = progress::definition(&*self.driver, self.progress_table());
-        let changes = [Change::Create(Box::new(table.clone())), Change::AddPrimaryKey(table.primary_key)];
-        let statements: Vec<_> =
-            changes.into_iter().flat_map(|change| self.driver.statements(&change.on(&table.name))).collect();
+        let key = (!self.driver.rules().key_before_rows).then(|| Change::AddPrimaryKey(table.primary_key.clone()));
+        let changes = [Change::Create(Box::new(table.clone()))].into_iter().chain(key);
+        let statements: Vec<_> = changes.flat_map(|change| self.driver.statements(&change.on(&table.name))).collect();
         let created = self.pool.get().await?.execute_all(&statements).await;
         // Another process may have been first.
         if created.is_err() && self.has_progress_table().await? { Ok(()) } else { created }
@@ -103,8 +104,44 @@ impl Commit for Transaction {
         }
     }
 
-    async fn clear(&mut self, table: &TableName) -> Result<()> {
-        self.session.execute(&format!("DELETE FROM {}", self.driver.table(table))).await.map(drop)
+    async fn scratch(&mut self, like: &Table, purpose: &str) -> Result<Table> {
+        let shape: Vec<_> = like
+            .columns
+            .iter()
+            .map(|column| (&column.name, &column.native, &column.collation, column.nullable))
+            .collect();
+        let id = digest(serde_json::json!([like.name, shape, like.primary_key, purpose]).to_string());
+        let name = TableName::new(
+            self.driver.scratch_schema().unwrap_or(&self.progress.schema),
+            format!("{OWN_PREFIX}scratch_{id}"),
+        );
+        let scratch = Table {
+            name,
+            columns: like.columns.iter().map(Column::bare).collect(),
+            primary_key: like.primary_key.clone(),
+            ..Table::default()
+        };
+        let create =
+            Change::CreateScratch { scratch: Box::new(scratch.clone()), like: like.name.clone() }.on(&scratch.name);
+        self.session.execute_all(&self.driver.statements(&create)).await.map(|()| scratch)
+    }
+
+    async fn cascade(&mut self, from: &Table, chain: &[Link], set_null: bool) -> Result<u64> {
+        self.session.execute(&merge::cascade(&*self.driver, from, chain, set_null)).await
+    }
+
+    async fn census(&mut self, table: &Table, column: Option<&str>) -> Result<(u64, i128)> {
+        let query = super::census_query(&*self.driver, &self.driver.own_rows(&table.name, table.kind), column);
+        Ok(super::census(&self.session.query(&query).await?))
+    }
+
+    async fn has_values(&mut self, table: &Table, column: &str) -> Result<bool> {
+        let (from, column) = (self.driver.own_rows(&table.name, table.kind), self.driver.quote(column));
+        Ok(!self.session.query(&format!("SELECT 1 FROM {from} WHERE {column} IS NOT NULL LIMIT 1")).await?.is_empty())
+    }
+
+    async fn clear(&mut self, table: &Table) -> Result<u64> {
+        self.session.execute(&format!("DELETE FROM {}", self.driver.own_rows(&table.name, table.kind))).await
     }
 
     async fn merge(&mut self, merge: &Merge<'_>) -> Result<Merged> {

@@ -12,8 +12,19 @@ pub fn statements(sqlite: &Sqlite, Ddl { table: name, change }: &Ddl) -> Vec<Str
     match change {
         Change::Create(new) | Change::CreateStage { stage: new, .. } => vec![create(sqlite, &table, new)],
         // Keys can only be declared with the table.
-        Change::CreateSchema | Change::SealStage { .. } | Change::AddPrimaryKey(_) => Vec::new(),
+        Change::CreateSchema | Change::SealStage { .. } => Vec::new(),
         Change::AddForeignKey(_) | Change::DropForeignKey(_) => Vec::new(),
+        Change::AddPrimaryKey(columns) => {
+            vec![format!(
+                "CREATE UNIQUE INDEX {} ON {table} ({})",
+                sqlite.quote(&format!("{}_pkey", name.name)),
+                sqlite.quote_all(columns)
+            )]
+        }
+        Change::CreateScratch { scratch, .. } => {
+            vec![create(sqlite, &format!("IF NOT EXISTS temp.{table}"), scratch), format!("DELETE FROM temp.{table}")]
+        }
+        Change::RenameColumn { old, new } => alter(ddl::rename_column(sqlite, old, new)),
         Change::DropStage => vec![format!("DROP TABLE IF EXISTS {table}")],
         Change::AddColumn(column) => {
             // An added column's default must be a constant.

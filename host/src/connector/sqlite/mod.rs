@@ -14,8 +14,9 @@ use async_trait::async_trait;
 use rowferry_value::text;
 use session::{Connector, SqliteSession};
 
+use super::log::Mark;
 use super::sql::{self, Database, Dialect, Driver, Lease, Pool, Session, join_with};
-use super::{ChunkKey, Design, Listed, Role, Scan, Server};
+use super::{ChunkKey, Design, Listed, Role, Scan, Server, SnapshotOptions};
 use crate::error::{Error, Result, file_error};
 use crate::schema::{Cell, Change, Column, Ddl, Engine, NamePattern, Table, TableName, Type};
 
@@ -45,7 +46,7 @@ pub(super) async fn open(path: &Path, role: Role) -> Result<Database> {
     };
     let pool = Pool::new(Connector { path: path.clone(), role }, 1)?;
     pool.get().await?.query("SELECT 1 FROM sqlite_schema LIMIT 1").await?;
-    Ok(Database { server, driver: Arc::new(Sqlite { path }), pool })
+    Ok(Database { server, driver: Arc::new(Sqlite { path }), pool, capture: None })
 }
 
 impl Dialect for Sqlite {
@@ -69,6 +70,14 @@ impl Dialect for Sqlite {
             Type::Any => format!("{old} IS NOT {new} COLLATE BINARY OR typeof({old}) <> typeof({new})"),
             _ => format!("{old} IS NOT {new} COLLATE BINARY"),
         })
+    }
+
+    fn needs_join_hint(&self) -> bool {
+        true
+    }
+
+    fn scratch_schema(&self) -> Option<&'static str> {
+        Some("temp")
     }
 
     fn begin(&self) -> &'static str {
@@ -107,17 +116,21 @@ impl Driver for Sqlite {
         &self,
         _: &Pool,
         _: &[&Scan],
-        _: usize,
-        written_meanwhile: bool,
-    ) -> Result<Vec<Box<dyn Session>>> {
+        options: SnapshotOptions<'_>,
+    ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)> {
         let mut session = SqliteSession::open(&self.path, Role::Source)?;
         let journal = session.query("PRAGMA journal_mode").await?.pop().unwrap_or_default();
         // Outside WAL mode, a reader would keep the copy's own writer from committing.
-        if written_meanwhile && journal.text(0) != "wal" {
+        if options.written_meanwhile && journal.text(0) != "wal" {
             session = tokio::task::block_in_place(|| session.private_copy())?;
         }
         session.execute("BEGIN; PRAGMA schema_version").await?;
-        Ok(vec![Box::new(session)])
+        Ok((vec![Box::new(session)], None))
+    }
+
+    /// Writers take turns, so none commits behind another.
+    fn open_transactions_query(&self) -> &'static str {
+        "SELECT 0"
     }
 
     async fn target_advice(&self, _: &mut Lease, _: &[TableName], _: &[TableName]) -> Result<Vec<String>> {

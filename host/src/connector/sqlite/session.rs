@@ -171,5 +171,14 @@ pub fn failure(error: rusqlite::Error) -> Error {
         rusqlite::Error::SqlInputError { msg, .. } => msg,
         other => other.to_string(),
     };
-    Error::new(if is_duplicate { Kind::Duplicate } else { Kind::Failed }, message)
+    Error::new(
+        if is_duplicate {
+            Kind::Duplicate
+        } else if code == Some(ffi::SQLITE_BUSY) {
+            Kind::Transient
+        } else {
+            Kind::Failed
+        },
+        message,
+    )
 }

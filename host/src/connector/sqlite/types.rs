@@ -75,6 +75,7 @@ impl Design for Sqlite {
             has_collations: true,
             has_comments: false,
             indexes_named_per_table: false,
+            key_before_rows: true,
             max_writers: 1,
             wants_key_order: true,
         }

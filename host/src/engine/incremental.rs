@@ -1,0 +1,183 @@
+//! One table's rows since its cursor, and its deletes by a comparison of keys, in one transaction.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::copy::record_failure;
+use super::setup::Job;
+use super::sink::{Rows, Sink};
+use super::{Ended, Meter, Phase, Run, TableReport, flow, publish};
+use crate::batch::{Batch, BatchSize, Values};
+use crate::config::Deletes;
+use crate::connector::{Commit, KeyRange, Merge, Outlet, Scan};
+use crate::error::{Kind, Result};
+use crate::plan::Feed;
+use crate::progress::Finished;
+use crate::schema::{Cell, Table, Type};
+
+/// The table is left with a gap if it must be copied again.
+pub async fn sync_table(
+    run: Arc<Run>,
+    job: Job,
+    meter: Arc<Meter>,
+    parents: Vec<tokio::sync::watch::Receiver<()>>,
+) -> Ended {
+    let (started, target, route) = (Instant::now(), &*run.plan.ends.target, &run.plan.routes[job.place]);
+    let mut ended = Ended { place: job.place, claim: job.claim.clone(), report: TableReport::new(route) };
+    super::wait_for(parents).await;
+    let _worker = run.workers.acquire().await;
+    meter.start(0);
+    let synced = async {
+        let mut sink = Sink::new(&run.plan, job, &run.pace)?;
+        let mut outcome = sync(&run, &mut sink, &meter).await;
+        // Rows that swap a unique value collide on the way, though not in the end.
+        if outcome.as_ref().is_err_and(|error| error.kind() == Kind::Duplicate)
+            && publish::drop_unique_indexes(target, &mut sink.job).await?
+        {
+            sink.report = TableReport::new(route);
+            outcome = sync(&run, &mut sink, &meter).await;
+        }
+        ended.claim = sink.job.claim.clone();
+        if outcome? {
+            publish::complete(target, route, &mut sink.job).await?;
+            ended.report = TableReport { warnings: sink.job.warnings, ..sink.report };
+        }
+        Ok(())
+    };
+    if let Err(error) = synced.await {
+        ended.report.error = Some(record_failure(target, route, &mut ended.claim, error).await);
+    }
+    run.readers.leave().await;
+    meter.set_phase(if ended.report.error.is_some() { Phase::Failed } else { Phase::Done });
+    ended.report.seconds = started.elapsed().as_secs_f64();
+    ended
+}
+
+async fn read(run: &Run, scan: Scan, range: KeyRange) -> Result<(mpsc::Receiver<Batch>, JoinHandle<Result<()>>)> {
+    let (outlet, batches) =
+        Outlet::channel(&scan.columns, BatchSize { rows: run.batch.rows, bytes: run.batch.bytes * 2 }, 1);
+    let mut reader = run.readers.take().await?;
+    Ok((batches, tokio::spawn(async move { reader.read(&scan, &range, outlet).await })))
+}
+
+/// False if the cursor has missed rows.
+async fn sync(run: &Run, sink: &mut Sink<'_>, meter: &Meter) -> Result<bool> {
+    let (target, route) = (&*run.plan.ends.target, sink.route);
+    let mut commit = target.begin().await?;
+    for (place, (shard, identity)) in route.shards.iter().zip(route.identities()).enumerate() {
+        let since =
+            sink.job.claim.state.follow.as_ref().and_then(|follow| follow.cursors.get(&shard.label)?.since.clone());
+        let range = KeyRange { since: identity.cursor.clone().zip(since), ..KeyRange::default() };
+        let (mut batches, reading) = read(run, Scan { ordered: false, ..shard.scan.clone() }, range).await?;
+        while let Some(batch) = batches.recv().await {
+            meter.advance(batch.rows as u64);
+            sink.merge(&mut *commit, vec![Rows { shard: place, batch, absent: Vec::new() }], Vec::new()).await?;
+        }
+        reading.await?.map_err(|error| error.about("reading the source"))?;
+    }
+    let report = &mut sink.report;
+    report.unchanged = report.rows.written.saturating_sub(report.inserted + report.updated);
+    if route.write.mirrors() && route.deletes != Deletes::Ignore {
+        let wanted = census(run, sink).await?;
+        if !matches(&mut *commit, sink, &wanted).await? {
+            remove_deleted(run, sink, &mut *commit).await?;
+            if wanted.is_some() && !matches(&mut *commit, sink, &wanted).await? {
+                drop(commit);
+                let gap = "the source has rows that its cursor did not show";
+                sink.job
+                    .claim
+                    .save(target.begin().await?, Vec::new(), |state| {
+                        state.follow.iter_mut().for_each(|follow| follow.lost = Some(gap.into()))
+                    })
+                    .await?;
+                return Ok(false);
+            }
+        }
+    }
+    let (follow, rows) = (run.follow(sink.job.place), sink.report.rows.written);
+    let finished = Some(Finished { as_of: run.snapshot_at, rows });
+    sink.job
+        .claim
+        .save(commit, Vec::new(), |state| (state.follow, state.finished) = (follow, finished))
+        .await
+        .map(|()| true)
+}
+
+/// The source's count and checksum, and the output that the checksum is of.
+type Census = Option<((u64, i128), Option<usize>)>;
+
+/// `None` unless the target should have the same.
+async fn census(run: &Run, sink: &Sink<'_>) -> Result<Census> {
+    let route = sink.route;
+    if !route.is_exact_mirror() || route.identities().iter().any(|identity| identity.varies) {
+        return Ok(None);
+    }
+    let is_whole = |ty| matches!(ty, Type::Int { .. });
+    let summed = sink.tracking.prefix.iter().copied().find(|&output| {
+        is_whole(sink.binding.table.columns[output].ty)
+            && route.shards.iter().all(|shard| {
+                shard.stages.is_empty() && matches!(shard.feeds[output], Feed::Column(_, ty) if is_whole(ty))
+            })
+    });
+    let (mut reader, mut total) = (run.readers.take().await?, (0, 0));
+    for shard in &route.shards {
+        let column = summed.and_then(|output| {
+            if let Feed::Column(place, _) = shard.feeds[output] {
+                Some(shard.scan.columns[place].name.as_str())
+            } else {
+                None
+            }
+        });
+        let (rows, sum) = reader.census(&shard.scan, column).await?;
+        total = (total.0 + rows, total.1 + sum);
+    }
+    Ok(Some((total, summed)))
+}
+
+async fn matches(commit: &mut dyn Commit, sink: &Sink<'_>, wanted: &Census) -> Result<bool> {
+    let Some((total, summed)) = wanted else { return Ok(false) };
+    let table = &sink.binding.table;
+    Ok(commit.census(table, summed.map(|output| table.columns[output].name.as_str())).await? == *total)
+}
+
+async fn remove_deleted(run: &Run, sink: &mut Sink<'_>, commit: &mut dyn Commit) -> Result<()> {
+    let (route, prefix) = (sink.route, &sink.tracking.prefix);
+    let part = sink.binding.part(prefix);
+    let key: Vec<_> = part.columns.iter().map(|column| column.name.clone()).collect();
+    let primary_key =
+        if route.identities().iter().any(|identity| identity.varies && identity.key_stages.contains(&true)) {
+            Vec::new()
+        } else {
+            key.clone()
+        };
+    let keys = commit.scratch(&Table { primary_key, ..part }, "all keys").await?;
+    for (place, (shard, identity)) in route.shards.iter().zip(route.identities()).enumerate() {
+        let all = &shard.scan.columns;
+        let scan =
+            Scan { columns: identity.key.iter().map(|&place| all[place].clone()).collect(), ..shard.scan.clone() };
+        let (mut batches, reading) = read(run, scan, KeyRange::default()).await?;
+        while let Some(batch) = batches.recv().await {
+            flow::first_rejection(batch.rejected.clone())?;
+            let column = |place: usize| match identity.key.binary_search(&place) {
+                Ok(read) => batch.columns[read].clone(),
+                Err(_) => Values::repeat(all[place].ty.layout(), Cell::Null, batch.rows),
+            };
+            sink.write(
+                commit,
+                place,
+                &Batch::new(batch.rows, (0..all.len()).map(column).collect()),
+                &keys,
+                Some(prefix),
+            )
+            .await?;
+        }
+        reading.await?.map_err(|error| error.about("reading the source"))?;
+    }
+    let extras = sink.binding.removal(route);
+    sink.report.deleted +=
+        commit.merge(&Merge { key: &key, writes: false, ..sink.binding.merge(&keys.name, &extras) }).await?.extras;
+    Ok(())
+}

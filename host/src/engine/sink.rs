@@ -1,0 +1,204 @@
+//! Writing one table's changed rows, by key and in bulk.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::absent::Refill;
+use super::binding::Binding;
+use super::flow::{self, Flow};
+use super::fold::fold;
+use super::pace::Pace;
+use super::setup::Job;
+use super::{MAX_BATCH_BYTES, Meter, TableReport};
+use crate::batch::Batch;
+use crate::config::{Deletes, WriteMode};
+use crate::connector::log::{Changes, Op};
+use crate::connector::{Commit, Extras, Merge};
+use crate::error::{Error, Result};
+use crate::guest::MAX_BATCH_ROWS;
+use crate::plan::{CHANGED_AT, Plan, Route, Tracking};
+use crate::schema::Table;
+
+pub struct Sink<'a> {
+    plan: &'a Plan,
+    pub route: &'a Route,
+    pub tracking: &'a Tracking,
+    pub binding: Binding,
+    pub job: Job,
+    pace: &'a Pace,
+    /// What has been written, whether or not it is committed yet.
+    pub report: TableReport,
+}
+
+/// Rows of one shard.
+pub struct Rows {
+    pub shard: usize,
+    pub batch: Batch,
+    /// As [`Changes::absent`].
+    pub absent: Vec<(usize, usize)>,
+}
+
+impl Rows {
+    fn of(shard: usize, changes: &Changes, rows: &[u32]) -> Result<Self> {
+        let renumber = |row: usize| rows.binary_search(&(row as u32)).ok();
+        let mut batch = changes.batch.take(&rows.to_vec().into())?;
+        let rejected = changes.batch.rejected.iter();
+        batch.rejected = rejected
+            .filter_map(|rejection| {
+                Some(crate::error::Rejection { row: renumber(rejection.row)?, ..rejection.clone() })
+            })
+            .collect();
+        let absent = changes.absent.iter().filter_map(|&(row, column)| Some((renumber(row)?, column))).collect();
+        Ok(Self { shard, batch, absent })
+    }
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(plan: &'a Plan, job: Job, pace: &'a Pace) -> Result<Self> {
+        let route = &plan.routes[job.place];
+        let tracking = route.tracking.as_ref().ok_or_else(|| Error::failed("the table is not followed"))?;
+        let binding = Binding::new(route, &job.actual, plan.ends.target.design(), Timestamp::now())?;
+        Ok(Self { plan, route, tracking, binding, job, pace, report: TableReport::new(route) })
+    }
+
+    /// Applies the changes of the table's shards. With `adds_only`, it takes nothing away, and the same
+    /// changes must be applied again without.
+    pub async fn apply(
+        &mut self,
+        commit: &mut dyn Commit,
+        changes: &[(usize, &Changes)],
+        adds_only: bool,
+    ) -> Result<()> {
+        let (mut fresh, mut live, mut gone, mut dying) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for &(shard, changes) in changes {
+            let ops = changes.batch.stamp(0).iter().map(|&op| Op::of(op));
+            if self.route.write == WriteMode::Append {
+                let is_kept = |op: Op| op != Op::Before && (op != Op::Delete || self.route.deletes != Deletes::Ignore);
+                let rows: Vec<_> =
+                    ops.clone().zip(0..).filter(|&(op, _)| is_kept(op) && !adds_only).map(|(_, row)| row).collect();
+                fresh.push(Rows::of(shard, changes, &rows)?);
+            } else {
+                let identity = &self.tracking.shards[shard];
+                let exact = self.route.is_exact_mirror() && !changes.repeated && !self.job.has_users_keys;
+                let mut folded = fold(&changes.batch, &identity.key, exact);
+                // A row whose key cannot be read was never written.
+                let is_key = |name: &String| {
+                    identity.key.iter().any(|&place| self.route.shards[shard].scan.columns[place].name == *name)
+                };
+                let unread: HashSet<_> = changes
+                    .batch
+                    .rejected
+                    .iter()
+                    .filter(|rejection| rejection.column.as_ref().is_some_and(is_key))
+                    .map(|rejection| rejection.row)
+                    .collect();
+                folded.gone.retain(|&row| !adds_only && !unread.contains(&(row as usize)));
+                folded.dying.retain(|_| self.route.deletes != Deletes::Apply);
+                for (all, rows) in [
+                    (&mut fresh, folded.fresh),
+                    (&mut live, folded.live),
+                    (&mut gone, folded.gone),
+                    (&mut dying, folded.dying),
+                ] {
+                    all.push(Rows::of(shard, changes, &rows)?);
+                }
+            }
+            self.report.changes += ops.filter(|&op| op != Op::Before && !adds_only).count() as u64;
+        }
+        self.merge(commit, dying, Vec::new()).await?;
+        self.merge(commit, live, gone).await?;
+        let table = self.binding.table.clone();
+        for rows in fresh {
+            self.report.inserted += self.write_whole(commit, rows, &table, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the table hold what the `live` rows give, and not what the `gone` rows gave.
+    pub async fn merge(&mut self, commit: &mut dyn Commit, live: Vec<Rows>, gone: Vec<Rows>) -> Result<()> {
+        let has_rows = |all: &[Rows]| all.iter().any(|rows| rows.batch.rows > 0);
+        let (writes, varies) = (has_rows(&live), self.tracking.shards.iter().any(|identity| identity.varies));
+        let takes_away = self.route.deletes != Deletes::Ignore
+            && self.route.write != WriteMode::Append
+            && (has_rows(&gone) || writes && varies);
+        if !writes && !takes_away {
+            return Ok(());
+        }
+        let version = self.tracking.version.iter().map(|&place| self.binding.table.columns[place].name.clone());
+        let key: Vec<_> =
+            self.binding.key.iter().cloned().chain(version.filter(|name| !self.binding.key.contains(name))).collect();
+        let stage = commit.scratch(&Table { primary_key: key.clone(), ..self.binding.table.clone() }, "rows").await?;
+        let stamp = self.binding.metadata(self.route, CHANGED_AT).filter(|_| self.route.deletes == Deletes::Mark);
+        let places: Vec<_> = self.tracking.prefix.iter().copied().chain(stamp).collect();
+        let scope = if takes_away { Some(commit.scratch(&self.binding.part(&places), "keys").await?) } else { None };
+        let scoped = scope.as_ref().map(|scope| (scope, &places[..]));
+        for rows in live {
+            self.write_whole(commit, rows, &stage, scoped.filter(|_| varies)).await?;
+        }
+        for (Rows { shard, batch, .. }, (scope, places)) in gone.into_iter().filter_map(|rows| Some((rows, scoped?))) {
+            self.write(commit, shard, &batch.stamped(Op::Delete as i64), scope, Some(places)).await?;
+        }
+        let extras = if takes_away { self.binding.removal(self.route) } else { Extras::Keep };
+        let merge = Merge { key: &key, scope: scope.as_ref(), writes, ..self.binding.merge(&stage.name, &extras) };
+        let merged = commit.merge(&merge).await?;
+        self.report.inserted += merged.inserted;
+        self.report.updated += merged.updated;
+        self.report.deleted += merged.extras;
+        Ok(())
+    }
+
+    /// Writes new images, with what the log left out of them, and their keys to `scope`.
+    async fn write_whole(
+        &mut self,
+        commit: &mut dyn Commit,
+        rows: Rows,
+        into: &Table,
+        scope: Option<(&Table, &[usize])>,
+    ) -> Result<u64> {
+        let (shard, mut written) = (&self.route.shards[rows.shard], 0);
+        flow::first_rejection(rows.batch.rejected.clone())
+            .map_err(|error| flow::blame(error, &shard.source_key, &rows.batch))?;
+        let place = rows.shard;
+        let mut whole = Refill::new(&self.plan.ends.source, &shard.scan, &self.tracking.shards[place].lookup, rows)?;
+        while let Some(batch) = whole.next().await? {
+            written += self.write(commit, place, &batch, into, None).await?;
+            if let Some((scope, places)) = scope {
+                self.write(commit, place, &batch, scope, Some(places)).await?;
+            }
+        }
+        Ok(written)
+    }
+
+    /// Passes rows through the guests into a table. With `keys`, only those outputs are made.
+    pub async fn write(
+        &mut self,
+        commit: &mut dyn Commit,
+        place: usize,
+        batch: &Batch,
+        into: &Table,
+        keys: Option<&[usize]>,
+    ) -> Result<u64> {
+        let (shard, meter, unpaced) = (&self.route.shards[place], Meter::default(), Pace::new(None));
+        let most =
+            if shard.stages.is_empty() { self.pace.batch_rows() } else { self.pace.batch_rows().min(MAX_BATCH_ROWS) };
+        let slices: Vec<_> =
+            (0..batch.rows).step_by(most).map(|start| batch.slice(start, most.min(batch.rows - start))).collect();
+        let mut flow = Flow::new(shard, MAX_BATCH_BYTES, if keys.is_some() { &unpaced } else { self.pace }, &meter);
+        flow.only = keys.map(|_| &self.tracking.shards[place].key_stages[..]);
+        let mut transformed = flow.through_stages(stream::iter(slices).boxed());
+        while let Some(batch) = transformed.try_next().await? {
+            let blame = |error| flow::blame(error, &shard.final_key, &batch);
+            let output = match keys {
+                Some(places) => self.binding.outputs(shard, &batch, places.iter().copied()),
+                None => self.binding.output(shard, &batch),
+            };
+            commit.write(into, &output.map_err(blame)?).await.map_err(|error| blame(self.binding.advise(error)))?;
+        }
+        if keys.is_none() {
+            self.report.rows += flow.tally();
+        }
+        Ok(flow.tally().written)
+    }
+}

@@ -1,0 +1,223 @@
+//! Following the source's logs. Whole source transactions commit in the target, with their position.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures_util::future::select_all;
+use jiff::Timestamp;
+
+use super::copy::record_failure;
+use super::entries::{self, Fault, Place, is_lost};
+use super::pace::Pace;
+use super::setup::Job;
+use super::sink::Sink;
+use super::tap::Tap;
+use super::{Ended, publish};
+use crate::connector::log::{Boundary, Position, name_on};
+use crate::error::{Error, Kind, Result};
+use crate::plan::Plan;
+use crate::progress::{Claim, LogRecord};
+
+/// How often a position is stored that no change came with.
+const IDLE_COMMIT: Duration = Duration::from_secs(10);
+/// A piece is being read, one waits and one is applied, each up to twice the size, in buffers that may
+/// be twice theirs, and copied once.
+const PIECES_IN_MEMORY: usize = 32;
+
+pub struct Options<'a> {
+    /// By server, where to end. Without one, the stream goes on.
+    pub goals: &'a BTreeMap<String, Position>,
+    /// Whether other tables are being copied, which will need the log from their snapshot on.
+    pub copying: bool,
+    /// Whether the source may forget what has been applied.
+    pub acknowledges: bool,
+}
+
+struct Server {
+    name: String,
+    tap: Tap,
+    places: Vec<Place>,
+    /// The earliest position that a resting table needs.
+    floor: Option<Position>,
+}
+
+struct Stream<'a> {
+    plan: &'a Plan,
+    options: Options<'a>,
+    sinks: Vec<Sink<'a>>,
+    /// Each sink's claim and report as of the last commit.
+    committed: Vec<Ended>,
+    servers: Vec<Server>,
+    record: LogRecord,
+    last_commit: Instant,
+}
+
+/// Runs until the goals are reached, a table needs another plan, or `until` ends. Says whether it was the first.
+pub async fn follow(
+    plan: &Plan,
+    jobs: Vec<Job>,
+    record: LogRecord,
+    options: Options<'_>,
+    until: impl Future<Output = ()>,
+) -> Result<(Vec<Ended>, bool)> {
+    let (target, pace, started) = (&*plan.ends.target, Pace::new(plan.limits.rows_per_second), Instant::now());
+    let sinks = jobs.into_iter().map(|job| Sink::new(plan, job, &pace)).collect::<Result<_>>()?;
+    let mut stream =
+        Stream { plan, options, sinks, committed: Vec::new(), servers: Vec::new(), record, last_commit: started };
+    stream.open().await?;
+    let outcome = stream.run(until).await;
+    for server in stream.servers {
+        server.tap.close().await?;
+    }
+    let (mut ended, mut arrived) = (stream.committed, false);
+    match outcome? {
+        Ok(reached) => arrived = reached,
+        Err((_, error)) if matches!(error.kind(), Kind::Transient | Kind::Superseded) => return Err(error),
+        Err((place, error)) => {
+            let (sink, Ended { claim, report, .. }) = (&mut stream.sinks[place], &mut ended[place]);
+            // Folded changes may collide on the way, though not in the end.
+            if error.kind() != Kind::Duplicate || !publish::drop_unique_indexes(target, &mut sink.job).await? {
+                // A row that is mended later is still bad in the log, so a new copy goes round it.
+                let copies = sink.route.write.mirrors() && matches!(error.kind(), Kind::BadRow | Kind::Duplicate);
+                claim
+                    .state
+                    .follow
+                    .iter_mut()
+                    .filter(|_| copies)
+                    .for_each(|follow| follow.lost = Some("a change could not be applied".into()));
+                let error = record_failure(target, sink.route, claim, error).await;
+                report.error = Some(error).filter(|error| !copies || error.kind() != Kind::Duplicate);
+            }
+        }
+    }
+    for (sink, ended) in stream.sinks.iter_mut().zip(&mut ended) {
+        if arrived {
+            ended.report.error = publish::complete(target, sink.route, &mut sink.job).await.err();
+        }
+        (ended.report.warnings, ended.report.seconds) =
+            (std::mem::take(&mut sink.job.warnings), started.elapsed().as_secs_f64());
+    }
+    Ok((ended, arrived))
+}
+
+impl Stream<'_> {
+    /// From here on, the log's record holds these tables' position.
+    async fn open(&mut self) -> Result<()> {
+        let mut claims: Vec<_> = self.sinks.iter_mut().map(|sink| &mut sink.job.claim).collect();
+        claims.iter_mut().flat_map(|claim| &mut claim.state.follow).for_each(|follow| follow.joined = true);
+        Claim::save_all(&mut claims, self.plan.ends.target.begin().await?, self.record.check().into_iter().collect())
+            .await?;
+        self.committed = self
+            .sinks
+            .iter()
+            .map(|sink| Ended { place: sink.job.place, claim: sink.job.claim.clone(), report: sink.report.clone() })
+            .collect();
+
+        let captures = self.plan.ends.source.captures();
+        let bytes = self.plan.limits.memory / PIECES_IN_MEMORY / captures.len();
+        for (name, capture) in captures {
+            let (mut places, mut tables) = (Vec::new(), Vec::new());
+            for (place, sink) in self.sinks.iter().enumerate() {
+                for (shard, _) in
+                    sink.tracking.shards.iter().enumerate().filter(|(_, identity)| identity.server == name)
+                {
+                    let mark = sink
+                        .job
+                        .claim
+                        .mark(name)
+                        .ok_or_else(|| Error::failed(format!("table {} has no position", sink.route.label)))?;
+                    places.push((place, shard));
+                    tables.push(sink.route.followed(shard, mark.clone()));
+                }
+            }
+            if !tables.is_empty() {
+                let floor = self
+                    .plan
+                    .resting
+                    .iter()
+                    .filter_map(|route| route.claim.mark(name))
+                    .map(|mark| mark.from.clone())
+                    .reduce(|a, b| a.earliest(&b));
+                let log = capture.open(&name_on(name, self.plan.log.as_deref().unwrap_or_default()), tables).await?;
+                self.servers.push(Server {
+                    name: name.to_owned(),
+                    tap: Tap::open(log, self.options.goals.get(name).cloned(), bytes),
+                    places,
+                    floor,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, until: impl Future<Output = ()>) -> Result<Result<bool, Fault>> {
+        let (mut until, mut behind) = (std::pin::pin!(until), self.servers.len());
+        while behind > 0 {
+            let waiting = select_all(self.servers.iter_mut().map(|server| Box::pin(server.tap.next())));
+            let (mut piece, place) = tokio::select! {
+                biased;
+                () = &mut until => return Ok(Ok(false)),
+                (piece, place, _) = waiting => (piece?, place),
+            };
+            let reaches = |end: &Boundary, server: &Server| {
+                self.options.goals.get(&server.name).is_some_and(|goal| end.position.covers(goal))
+            };
+            if piece.entries.is_empty()
+                && self.last_commit.elapsed() < IDLE_COMMIT
+                && piece.end.as_ref().is_some_and(|end| !reaches(end, &self.servers[place]))
+            {
+                continue;
+            }
+            let (mut commit, server) = (self.plan.ends.target.begin().await?, &mut self.servers[place]);
+            let end = loop {
+                for entry in &piece.entries {
+                    if let Err(fault) = entries::apply(&mut *commit, &mut self.sinks, &server.places, entry).await {
+                        return Ok(Err(fault));
+                    }
+                }
+                piece.entries.clear();
+                match piece.end {
+                    Some(end) => break end,
+                    None => piece = server.tap.next().await?,
+                }
+            };
+            behind -= usize::from(reaches(&end, server));
+            let has_lost = self.commit(commit, place, end).await?;
+            if has_lost && !self.options.copying {
+                return Ok(Ok(false));
+            }
+            // Each server gets its turn.
+            self.servers.rotate_left(place + 1);
+        }
+        Ok(Ok(true))
+    }
+
+    /// Says whether a table was lost.
+    async fn commit(&mut self, commit: Box<dyn crate::connector::Commit>, place: usize, end: Boundary) -> Result<bool> {
+        let server = &self.servers[place];
+        let as_of = end.committed_at.map_or(Some(Timestamp::now()), |micros| Timestamp::from_microsecond(micros).ok());
+        let step = self.record.change(|log| {
+            log.positions.insert(server.name.clone(), end.position.clone());
+            log.as_of = log.as_of.max(as_of);
+        });
+        let newly_lost = self
+            .sinks
+            .iter_mut()
+            .zip(&self.committed)
+            .filter(|(sink, before)| is_lost(sink) && sink.job.claim.state.follow != before.claim.state.follow);
+        let mut lost: Vec<_> = newly_lost.map(|(sink, _)| &mut sink.job.claim).collect();
+        Claim::save_all(&mut lost, commit, step.into_iter().collect()).await?;
+        let has_lost = !lost.is_empty();
+        for (sink, ended) in self.sinks.iter().zip(&mut self.committed) {
+            ended.report.clone_from(&sink.report);
+            if has_lost {
+                ended.claim.clone_from(&sink.job.claim);
+            }
+        }
+        if self.options.acknowledges && !self.options.copying {
+            server.tap.acknowledge(server.floor.iter().fold(end.position, |position, floor| position.earliest(floor)));
+        }
+        self.last_commit = Instant::now();
+        Ok(has_lost)
+    }
+}

@@ -1,0 +1,90 @@
+//! A task that reads one server's log while earlier pieces are applied.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::connector::log::{Buffer, Log, Piece, Position};
+use crate::error::{Error, Result};
+
+/// The least time between pieces, so that a busy source does not cost a commit for each of its own.
+const LINGER: Duration = Duration::from_millis(20);
+
+pub struct Tap {
+    pieces: mpsc::Receiver<Result<Piece>>,
+    acknowledged: watch::Sender<Option<Position>>,
+    task: JoinHandle<()>,
+}
+
+impl Tap {
+    /// Pieces end between transactions at about `bytes`, and inside one at twice that.
+    pub fn open(mut log: Box<dyn Log>, goal: Option<Position>, bytes: usize) -> Self {
+        let ((sender, pieces), (acknowledged, mut acks)) = (mpsc::channel(1), watch::channel(None));
+        let task = tokio::spawn(async move {
+            if let Err(error) = read(&mut *log, &sender, &mut acks, goal, bytes).await {
+                // Nobody may be listening any more.
+                let _ = sender.send(Err(error)).await;
+            }
+            sender.closed().await;
+            acks.borrow().iter().for_each(|position| log.acknowledge(position));
+            log.close().await;
+        });
+        Self { pieces, acknowledged, task }
+    }
+
+    pub async fn next(&mut self) -> Result<Piece> {
+        self.pieces.recv().await.unwrap_or_else(|| Err(Error::failed("the log's reader has ended")))
+    }
+
+    /// See [`Log::acknowledge`].
+    pub fn acknowledge(&self, position: Position) {
+        self.acknowledged.send_replace(Some(position));
+    }
+
+    pub async fn close(self) -> Result<()> {
+        drop(self.pieces);
+        Ok(self.task.await?)
+    }
+}
+
+async fn read(
+    log: &mut dyn Log,
+    sender: &mpsc::Sender<Result<Piece>>,
+    acks: &mut watch::Receiver<Option<Position>>,
+    goal: Option<Position>,
+    bytes: usize,
+) -> Result<()> {
+    let (mut buffer, mut linger) = (Buffer::new(&log.columns()), std::pin::pin!(sleep(LINGER)));
+    loop {
+        let between = buffer.boundary().is_some();
+        let arrived = buffer.boundary().zip(goal.as_ref()).is_some_and(|(end, goal)| end.position.covers(goal));
+        let is_full = arrived || buffer.bytes() >= if between { bytes } else { bytes * 2 };
+        let room = async {
+            if !is_full {
+                linger.as_mut().await;
+            }
+            sender.reserve().await
+        };
+        let permit = tokio::select! {
+            biased;
+            stepped = log.step(&mut buffer), if !is_full => {
+                stepped?;
+                continue;
+            }
+            permit = room, if between || is_full => permit,
+            Ok(()) = acks.changed() => {
+                acks.borrow().iter().for_each(|position| log.acknowledge(position));
+                continue;
+            }
+            () = sender.closed() => return Ok(()),
+        };
+        let Ok(permit) = permit else { return Ok(()) };
+        permit.send(Ok(log.take(&mut buffer).await?));
+        if arrived {
+            return Ok(());
+        }
+        linger.as_mut().reset(Instant::now() + LINGER);
+    }
+}

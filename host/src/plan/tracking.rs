@@ -1,0 +1,323 @@
+//! How a route's changes find their rows, and whether its table can be followed or must be copied.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::route::Route;
+use super::shape::{Handling, Shape};
+use super::shard::{Feed, Shard, Slot};
+use super::{Halt, Planner};
+use crate::config::{Mode, WriteMode};
+use crate::connector::log::{Followed, Mark};
+use crate::digest::digest;
+use crate::error::{Error, Result, suggest};
+use crate::progress::ColumnOrigin;
+use crate::schema::{Change, Column, Layout, OldImage, Table, TableKind, Type};
+
+pub struct Tracking {
+    /// A digest of all that must be the same to go on from a position.
+    pub revision: String,
+    /// Whether the table only needs its changes.
+    pub follows: bool,
+    /// Why the changes since its last copy are not all known.
+    pub gap: Option<String>,
+    /// The outputs that tell one source row's rows from all others: the key, less a fan-out's part.
+    pub prefix: Vec<usize>,
+    /// Under `incremental`, the output that tells the appended versions of a row apart.
+    pub version: Option<usize>,
+    pub shards: Vec<Identity>,
+}
+
+pub struct Identity {
+    pub server: String,
+    /// The source table, under its name on its server.
+    pub table: Table,
+    /// The scanned columns that changes are folded by. They hold all that the prefix is made from.
+    pub key: Vec<usize>,
+    /// Those to look a row up by at the source.
+    pub lookup: Vec<usize>,
+    /// For each stage, whether the prefix depends on it.
+    pub key_stages: Vec<bool>,
+    /// Whether a source row may give no row, or several.
+    pub varies: bool,
+    pub cursor: Option<Column>,
+    pub look_back: Option<Duration>,
+}
+
+/// The stages that these final columns depend on, and the scanned columns.
+fn trace(
+    shape: &Shape,
+    shard: &Shard,
+    mut places: BTreeSet<usize>,
+    with_filters: bool,
+) -> (Vec<bool>, BTreeSet<usize>) {
+    let mut used = vec![false; shard.stages.len()];
+    for (number, (stage, step)) in shard.stages.iter().zip(&shape.steps).enumerate().rev() {
+        let (declared, mut earlier) = (&stage.transformer.declaration, BTreeSet::new());
+        for place in places {
+            match stage.slots[place] {
+                Slot::Kept(kept) => drop(earlier.insert(kept)),
+                Slot::Written(written) => {
+                    used[number] = true;
+                    let feeds = |read: &Column| !step.columnwise || read.name == declared.writes[written].name;
+                    earlier.extend(
+                        declared
+                            .reads
+                            .iter()
+                            .zip(&stage.reads)
+                            .filter(|(read, _)| feeds(read))
+                            .map(|(_, &place)| place),
+                    );
+                }
+            }
+        }
+        if with_filters && declared.filters {
+            used[number] = true;
+            earlier.extend(&stage.reads);
+        }
+        places = earlier;
+    }
+    (used, places)
+}
+
+impl Planner<'_> {
+    /// `None` under `mode: full`.
+    pub(super) fn tracking(&self, route: &Route) -> Result<Option<Tracking>, Halt> {
+        let (mode, appends) = (self.pipeline.mode, route.write == WriteMode::Append);
+        if mode == Mode::Full {
+            return Ok(None);
+        }
+        if !appends || mode == Mode::Incremental {
+            check_key(route).map_err(Halt::Table)?;
+        }
+        let is_fanned = |name: &String| {
+            let mut fanned = route.shapes[0].steps.iter().flat_map(|step| &step.transformer.declaration.fan_out);
+            fanned.any(|fanned| {
+                route.shapes[0].flows.iter().any(|flow| flow.column.name == *fanned && flow.name == *name)
+            })
+        };
+        let place = |name: &String| route.outputs.iter().position(|output| output.name == *name);
+        let mut prefix: Vec<_> = route.key.iter().filter(|name| !is_fanned(name)).filter_map(place).collect();
+        if prefix.is_empty() {
+            prefix.extend(route.key.iter().filter_map(place));
+        }
+        let shards =
+            route.shapes.iter().zip(&route.shards).map(|(shape, shard)| self.identity(route, shape, shard, &prefix));
+        let shards: Vec<_> = shards.collect::<Result<_, _>>()?;
+        let version = match &shards[0].cursor {
+            Some(cursor) if appends => {
+                let output = route.shapes[0]
+                    .flow_of(&cursor.name)
+                    .filter(|_| !cursor.nullable)
+                    .and_then(|flow| place(&flow.name));
+                let error = Error::failed(format!(
+                    "appending needs cursor {} in the target, and NOT NULL, to add each version of a row once",
+                    cursor.name
+                ));
+                Some(output.ok_or(Halt::Table(error))?)
+            }
+            _ => None,
+        };
+
+        let described = route.shapes.iter().zip(&shards).map(|(Shape { source, .. }, identity)| {
+            let columns: Vec<_> = source
+                .columns
+                .iter()
+                .map(|column| (&column.name, &column.native, &column.collation, column.id))
+                .collect();
+            (&source.name, source.id, &source.revision, columns, identity.cursor.as_ref().map(|cursor| &cursor.name))
+        });
+        let written: Vec<_> = route
+            .table
+            .columns
+            .iter()
+            .filter(|_| route.follows_transforms)
+            .map(|column| (&column.name, &column.native))
+            .collect();
+        let revision = digest(
+            serde_json::json!([mode, self.source_id, described.collect::<Vec<_>>(), written, route.key, appends])
+                .to_string(),
+        );
+        let gap = route.claim.state.follow.as_ref().and_then(|follow| {
+            follow.lost.clone().or_else(|| {
+                (follow.revision != revision).then(|| "its source's definition or its settings have changed".into())
+            })
+        });
+        Ok(Some(Tracking { revision, follows: false, gap, prefix, version, shards }))
+    }
+
+    fn identity(&self, route: &Route, shape: &Shape, shard: &Shard, prefix: &[usize]) -> Result<Identity, Halt> {
+        let (source, scanned) = (&shape.source, &shard.scan.columns);
+        let fed = || {
+            prefix
+                .iter()
+                .filter_map(|&output| if let Feed::Column(place, _) = shard.feeds[output] { Some(place) } else { None })
+                .collect()
+        };
+        let own_key: Option<Vec<_>> =
+            source.key().iter().map(|name| scanned.iter().position(|column| column.name == *name)).collect();
+        let own_key = own_key.filter(|key| !key.is_empty());
+        let (mut key_stages, mut needed) = trace(shape, shard, fed(), false);
+        // A declared key may be unique only among the rows that pass, so the others must not delete by it.
+        if own_key.as_ref().is_none_or(|key| key.iter().any(|place| !needed.contains(place))) {
+            (key_stages, needed) = trace(shape, shard, fed(), true);
+        }
+        let is_logged = |&place: &usize| match &source.old_image {
+            OldImage::Columns(names) => names.contains(&scanned[place].name),
+            _ => true,
+        };
+        let lookup =
+            own_key.filter(|key| key.iter().all(is_logged)).unwrap_or_else(|| needed.iter().copied().collect());
+        let key: Vec<_> = needed.iter().chain(&lookup).copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let (server, name) = self.ends.source.home(&source.name);
+
+        if self.pipeline.mode == Mode::Cdc {
+            let stop = |error: Error| Halt::Table(error.about(&shard.label));
+            let fix = self.ends.capture(&server)?.whole_rows_statement(&name);
+            let wanted = if route.write == WriteMode::Append { (0..scanned.len()).collect() } else { key.clone() };
+            if let Some(filter) = &shape.settings.filter {
+                let error = Error::usage("`where` is SQL, which cannot be applied to a change log");
+                return Err(self
+                    .pipeline
+                    .origin
+                    .locate(&filter.path, error.advise("use a transform instead: transforms: [{filter: \"…\"}]"))
+                    .into());
+            } else if source.kind == TableKind::View {
+                return Err(stop(
+                    Error::failed("a view has no change log")
+                        .advise("copy it with another pipeline, under `mode: full` or `incremental`"),
+                ));
+            } else if let OldImage::Unusable(why) = source.old_image {
+                return Err(stop(Error::failed(why).advise(fix)));
+            } else if let Some(&place) = wanted.iter().find(|place| !is_logged(place)) {
+                return Err(stop(
+                    Error::failed(format!(
+                        "the log lacks the old values of column {}, which are needed",
+                        scanned[place].name
+                    ))
+                    .advise(fix),
+                ));
+            }
+        }
+        Ok(Identity {
+            varies: shape
+                .steps
+                .iter()
+                .any(|step| step.transformer.declaration.filters || !step.transformer.declaration.fan_out.is_empty()),
+            cursor: if self.pipeline.mode == Mode::Incremental { Some(self.cursor(shape)?) } else { None },
+            look_back: shape.settings.look_back,
+            table: Table { name, ..source.clone() },
+            server,
+            key,
+            lookup,
+            key_stages,
+        })
+    }
+
+    fn cursor(&self, shape: &Shape) -> Result<Column> {
+        let table = &shape.source;
+        let Some(given) = &shape.settings.cursor else {
+            let error =
+                Error::usage(format!("table {} has no `cursor`, which `mode: incremental` needs", table.name.name));
+            return Err(self.pipeline.origin.locate(
+                &shape.settings.entry,
+                error.advise("name a column that rises with every write, such as cursor: updated_at"),
+            ));
+        };
+        let refuse = |error| self.pipeline.origin.locate(&given.path, error);
+        let Some(column) = table.column(&given.value) else {
+            let advice = suggest(&given.value, table.columns.iter().map(|column| &column.name)).unwrap_or_default();
+            return Err(refuse(
+                Error::usage(format!("table {} has no column `{}`", table.name.name, given.value)).advise(advice),
+            ));
+        };
+        let is_ordered = column.ty.is_number()
+            || column.ty.is_text()
+            || matches!(column.ty, Type::Date | Type::DateTime { .. } | Type::Instant { .. });
+        if !is_ordered {
+            return Err(refuse(Error::usage(format!(
+                "cursor {} of table {} is neither a time nor a number",
+                column.name, table.name.name
+            ))));
+        }
+        if shape.flow_of(&column.name).is_some_and(|flow| flow.handling == Handling::Transformed) {
+            return Err(refuse(Error::usage(format!(
+                "cursor {} is transformed, and its raw value would be stored with the progress",
+                column.name
+            ))));
+        }
+        Ok(column.clone())
+    }
+}
+
+fn check_key(route: &Route) -> Result<()> {
+    if route.key.is_empty() {
+        let advice = "give it a primary key, declare one with `key`, or copy it under `mode: full`";
+        return Err(Error::failed("it has no key, so its changes cannot find their rows").advise(advice));
+    }
+    let Some(existing) = route.existing.as_ref().filter(|_| !route.claim.state.created) else { return Ok(()) };
+    let mut leading = existing
+        .indexes
+        .iter()
+        .filter_map(|index| index.parts.first())
+        .map(|part| &part.column)
+        .chain(existing.primary_key.first());
+    match leading.any(|column| route.key.iter().any(|name| name.eq_ignore_ascii_case(column))) {
+        true => Ok(()),
+        false => Err(Error::failed("each change would read the whole target table")
+            .advise(format!("create an index on ({}) there", route.key.join(", ")))),
+    }
+}
+
+impl Route {
+    /// Settles whether the table follows or is copied, once its changes are planned.
+    pub(super) fn choose_path(&mut self) -> Result<()> {
+        let (state, Some(tracking)) = (&self.claim.state, &mut self.tracking) else { return Ok(()) };
+        let gains_column =
+            self.follows_transforms && self.before.iter().any(|ddl| matches!(ddl.change, Change::AddColumn(_)));
+        tracking.follows =
+            state.follow.is_some() && state.copy.is_none() && tracking.gap.is_none() && !self.recopies && !gains_column;
+        match &tracking.gap {
+            Some(gap) if self.write == WriteMode::Append => {
+                Err(Error::failed(format!("{gap}, and a new copy would double its rows"))
+                    .advise("to append the whole source again, run `rowferry reset` with `--table`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn follows(&self) -> bool {
+        self.tracking.as_ref().is_some_and(|tracking| tracking.follows)
+    }
+
+    pub fn identities(&self) -> &[Identity] {
+        self.tracking.as_ref().map_or(&[], |tracking| &tracking.shards)
+    }
+
+    pub fn followed(&self, shard: usize, mark: Mark) -> Followed {
+        let Identity { table, key, .. } = &self.identities()[shard];
+        Followed {
+            table: table.clone(),
+            columns: self.shards[shard].scan.columns.clone(),
+            key: key.clone(),
+            needs_old: self.write == WriteMode::Append,
+            mark,
+        }
+    }
+
+    /// The outputs of these source columns, if a foreign key's action on them can be repeated in the target.
+    pub fn cascading(&self, names: &[String], sets_null: bool) -> Option<Vec<usize>> {
+        let [shape] = &self.shapes[..] else { return None };
+        let has_metadata = self.outputs.iter().any(|output| output.origin == ColumnOrigin::Metadata);
+        let output = |name: &String| {
+            let flow = shape
+                .flow_of(name)
+                .filter(|flow| flow.handling <= if sets_null { Handling::Untouched } else { Handling::Read })?;
+            let place = self.outputs.iter().position(|output| output.name == flow.name)?;
+            // Text matches its parent only under the source's collation.
+            (flow.column.ty.layout() != Layout::Text || self.table.columns[place].collation.is_some()).then_some(place)
+        };
+        (self.is_exact_mirror() && shape.keeps_every_row() && !(sets_null && has_metadata))
+            .then(|| names.iter().map(output).collect())?
+    }
+}
