@@ -167,16 +167,23 @@ const OPERATIONS = ["copy", "insert", "update", "delete"];
 function eachRow(table, { row: handle = (row) => row }, batch) {
   const reads = [...table.reads.values()].map(({ name, type }, place) => ({ name, read: reader(type, batch.columns[place]) }));
   const writes = [...table.writes.values()].map(({ name, type }) => ({ name, layout: layoutOf(type), values: /** @type {any[]} */ ([]) }));
+  const readOnly = [...table.reads.keys()].filter((name) => !table.writes.has(name));
   const sources = [];
   const rejected = [];
   for (let place = 0; place < batch.rows; place++) {
     /** @type {Row} */
     const row = Object.create(null);
     for (const { name, read } of reads) row[name] = read(place);
+    const before = readOnly.map((name) => row[name]);
     try {
       const made = handle(row, OPERATIONS[batch.operations[place] ?? 0]);
       if (made === undefined) throw new Error("`row` returned nothing: return the row, or null to leave it out");
       for (const output of Array.isArray(made) ? made : made ? [made] : []) {
+        for (const name in output) {
+          if (!table.writes.has(name) && !Object.is(output[name], before[readOnly.indexOf(name)])) {
+            throw new Error(`the guest sets column \`${name}\`, which it has not declared with table.edit or table.add`);
+          }
+        }
         for (const { name, layout, values } of writes) values[sources.length] = checked(layout, output[name]);
         sources.push(place);
       }

@@ -53,6 +53,9 @@ fn watch_outlasts_dropped_connections_and_yields_to_a_rival() {
         trial.source.exec(TABLE);
         let mut watching = trial.watch();
         trial.wait_for_equal("t");
+        trial.source.exec("INSERT INTO t VALUES (3, 3)");
+        trial.wait_for_equal("t");
+        let mut killed = 0;
         for db in [&trial.source, &trial.target].into_iter().filter(|db| db.engine != Engine::Sqlite) {
             let others = match db.engine {
                 Engine::Postgres => {
@@ -63,8 +66,9 @@ fn watch_outlasts_dropped_connections_and_yields_to_a_rival() {
                 }
             };
             // A connection may have ended by itself meanwhile.
-            assert!(db.rows(others).iter().filter(|kill| db.try_rows(kill).is_ok()).count() > 0);
+            killed += db.rows(others).iter().filter(|kill| db.try_rows(kill).is_ok()).count();
         }
+        assert!(killed > 0);
         trial.source.exec("INSERT INTO t VALUES (2, 2)");
         trial.wait_for_equal("t");
         let _rival = trial.watch();

@@ -108,7 +108,10 @@ fn fanned_out_rows_follow_their_source_row() {
             &trial,
             "UPDATE t SET tags = 'b d' WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 'z')",
         );
-        assert_eq!(trial.target.rows("SELECT * FROM t ORDER BY id, place"), ["1|0|b|t update", "1|1|d|t update", "3|0|z|t insert"]);
+        assert_eq!(
+            trial.target.rows("SELECT * FROM t ORDER BY id, place"),
+            ["1|0|b|t update", "1|1|d|t update", "3|0|z|t insert"]
+        );
     }
 }
 

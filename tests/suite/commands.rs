@@ -90,6 +90,7 @@ fn every_example_pipeline_runs() {
             "through-a-guest" => {
                 ("SELECT id, email FROM customers ORDER BY id", &["1|c********@example.com", "3|NULL"])
             }
+            "follow" => ("SELECT DISTINCT op, _deleted FROM customers", &["copy|f"]),
             "private" => ("SELECT length(email), phone FROM customers WHERE id = 1", &["64|*********01"]),
             "shards" => (
                 "SELECT source_table, id FROM orders ORDER BY 1, 2",
@@ -104,7 +105,7 @@ fn every_example_pipeline_runs() {
         assert_eq!(trial.target.rows(query), wanted);
         checked += 1;
     }
-    assert_eq!(checked, 5);
+    assert_eq!(checked, 6);
 }
 
 #[test]

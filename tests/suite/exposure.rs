@@ -135,3 +135,21 @@ fn a_hidden_key_reaches_neither_messages_nor_progress() {
     let progress = trial.target.all("_rowferry_progress").concat();
     assert!(!progress.contains("private") && !progress.contains("pepper"), "{progress}");
 }
+
+#[test]
+fn a_transform_is_guarded_before_its_table_has_run() {
+    let trial = Trial::new(Sqlite, Sqlite);
+    trial.source.exec("CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY, card TEXT); INSERT INTO b VALUES (1, 'raw')");
+    trial.pipeline("tables: [a, {from: b, transforms: [{mask: {columns: card}}]}]").command("run --table a").exits(0);
+    trial.pipeline("tables: [a, b]").command("run").exits(1).says(&["table b", "accept"]);
+    assert!(!trial.target.tables().contains(&"b".to_owned()));
+}
+
+#[test]
+fn kept_rows_do_not_outlive_a_new_transform_of_their_key() {
+    let trial = Trial::new(Sqlite, Sqlite);
+    trial.source.exec("CREATE TABLE t (email TEXT NOT NULL PRIMARY KEY); INSERT INTO t VALUES ('raw')");
+    trial.pipeline("defaults: {deletes: mark}").run();
+    trial.pipeline("defaults: {deletes: mark, transforms: [{hash: {columns: email, secret: s}}]}");
+    trial.command("run").exits(1).says(&["transform of its key"]);
+}

@@ -51,6 +51,11 @@ fn rows_fan_out_and_are_rejected(language: &str) {
     assert!(trial.target.try_rows("INSERT INTO t (id, place) VALUES (1, 1)").is_err());
     trial.source.exec("INSERT INTO t VALUES (7731, 'fine bad', 0)");
     trial.command("run").exits(1).says(&["id = 7731", "exercise.wasm rejected it: a bad tag"]);
+    // The other languages cannot name a column that they have not declared.
+    if ["python", "javascript"].contains(&language) {
+        trial.source.exec("UPDATE t SET tags = 'stray' WHERE id = 7731");
+        trial.command("run").exits(1).says(&["sets column `tags`, which it has not declared"]);
+    }
     assert_eq!(trial.target.all("t"), wanted);
 }
 

@@ -104,6 +104,14 @@ fn check(source: Engine, cases: &[Case]) {
         }
         // Merging must find every one of these values equal to itself.
         assert_eq!(trial.run_for_report()["unchanged"], 2);
+
+        // The log must give the same values as a copy.
+        let copied = trial.target.all("t");
+        trial.source.exec("CREATE TABLE _t_gho AS SELECT * FROM t; DELETE FROM t");
+        trial.pipeline("mode: cdc").run();
+        trial.source.exec("INSERT INTO t SELECT * FROM _t_gho");
+        trial.run().never_says("copying again");
+        assert_eq!(trial.target.all("t"), copied);
     }
 }
 
@@ -272,4 +280,12 @@ fn wide_rows_after_narrow_ones_cross_many_batches() {
         ));
         trial.pipeline("limits: {memory: 4MiB}").sync("t");
     }
+}
+
+#[test]
+fn a_column_that_would_round_unseen_is_refused() {
+    let trial = Trial::new(Postgres, Postgres);
+    trial.source.exec("CREATE TABLE t (id int PRIMARY KEY, prices numeric[]); INSERT INTO t VALUES (1, '{1.005}')");
+    trial.target.exec("CREATE TABLE t (id int PRIMARY KEY, prices numeric(5,2)[])");
+    trial.command("run").exits(1).says(&["column prices", "round"]);
 }

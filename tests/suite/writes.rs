@@ -185,3 +185,34 @@ fn progress_of_a_later_format_is_refused() {
     trial.target.exec("UPDATE _rowferry_progress SET state = json_set(state, '$.format', 99)");
     trial.command("run").exits(1).says(&["format 99", "upgrade"]);
 }
+
+#[test]
+fn a_mirror_that_gains_a_key_loses_its_duplicates() {
+    for trial in to_each(Postgres) {
+        trial.source.exec("CREATE TABLE t (id int NOT NULL, v int); INSERT INTO t VALUES (1, 1), (1, 1)");
+        trial.run();
+        trial.source.exec("DELETE FROM t; INSERT INTO t VALUES (1, 1); ALTER TABLE t ADD PRIMARY KEY (id)");
+        trial.sync("t");
+        assert!(trial.target.try_rows("INSERT INTO t VALUES (1, 2)").is_err());
+    }
+}
+
+#[test]
+fn a_keyless_mirror_stops_rather_than_lose_a_dropped_column() {
+    let trial = Trial::new(Postgres, Sqlite);
+    trial.source.exec("CREATE TABLE t (a int, b int); INSERT INTO t VALUES (1, 2)");
+    trial.run();
+    trial.source.exec("ALTER TABLE t DROP b");
+    trial.command("run").exits(1).says(&["column b"]);
+    assert_eq!(trial.target.all("t"), ["1|2"]);
+}
+
+#[test]
+fn the_target_does_not_stamp_a_row_that_is_merged() {
+    let trial = Trial::new(MySql, MySql);
+    trial.source.exec("CREATE TABLE t (id int PRIMARY KEY, at timestamp NULL ON UPDATE CURRENT_TIMESTAMP); INSERT INTO t VALUES (1, '2020-01-01')");
+    trial.pipeline("defaults: {deletes: mark}").run();
+    trial.source.exec("DELETE FROM t");
+    trial.run();
+    assert_eq!(trial.target.all("t"), ["1|2020-01-01 00:00:00|1"]);
+}

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate, pairwise
 from typing import Any
@@ -68,8 +68,8 @@ def spell(value: Any) -> str:
         seconds = abs(value) // timedelta(seconds=1)
         sign = "-" if value < timedelta() else ""
         return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{abs(value).microseconds:06}"
-    if isinstance(value, bytes | dict | list):
-        raise TypeError(f"{type(value).__name__} is not text: use decode() or json.dumps()")
+    if not isinstance(value, int | float | date | time | UUID):
+        raise TypeError(f"{type(value).__name__} is not text: use str(), decode() or json.dumps()")
     return str(value)
 
 

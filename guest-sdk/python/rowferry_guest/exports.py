@@ -15,7 +15,9 @@ from rowferry_guest import Field, Guest, Reject, Row, Table, columns
 OPERATIONS = ("copy", "insert", "update", "delete")
 Answer = TypeVar("Answer")
 
-importlib.import_module("guest")
+# A built guest cannot import anything more, and the standard library asks for these only when it needs them.
+for module in ("_strptime", "encodings.ascii", "encodings.cp1252", "encodings.idna", "encodings.latin_1", "guest"):
+    importlib.import_module(module)
 if len(Guest.__subclasses__()) != 1:
     raise ImportError("guest.py must define exactly one subclass of rowferry_guest.Guest")
 (OwnGuest,) = Guest.__subclasses__()
@@ -25,7 +27,12 @@ def reason(error: Exception) -> str:
     if isinstance(error, Reject):
         return str(error)
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    return f"{type(error).__name__}: {error} ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
+    hint = "; a column must be declared with table.read or table.edit" if isinstance(error, KeyError) else ""
+    return f"{type(error).__name__}: {error}{hint} ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
+
+
+def undeclared(name: str) -> Reject:
+    return Reject(f"the guest sets column `{name}`, which it has not declared with table.edit or table.add")
 
 
 def answering(call: Callable[[], Answer]) -> Answer:
@@ -64,6 +71,8 @@ class Api(exports.Api):
         reads, handle = self.table.reads, self.guest.row
         read = zip(reads.values(), batch.columns, strict=True)
         inputs = [columns.decode(field.type, column.validity, column.offsets, column.data) for field, column in read]
+        declared = reads.keys() | self.table.writes.keys()
+        read_only = [(number, name) for number, name in enumerate(reads) if name not in self.table.writes]
         outputs: list[dict[str, Any]] = []
         sources: list[int] = []
         rejected = []
@@ -75,6 +84,14 @@ class Api(exports.Api):
                 made = handle(row)
                 # A generator may yield one dict again and again, changing it in between.
                 rows = [made] if isinstance(made, dict) else [dict(each) for each in made or ()]
+                for output in rows:
+                    if not output.keys() <= declared:
+                        raise undeclared(min(output.keys() - declared))
+                    for number, name in read_only:
+                        if (value := output.get(name, values[number])) is not values[number] and value != values[
+                            number
+                        ]:
+                            raise undeclared(name)
             except Exception as error:
                 rejected.append(api.Rejection(place, reason(error)))
                 continue

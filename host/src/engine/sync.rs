@@ -56,6 +56,7 @@ fn outline(plan: &Plan) -> impl PartialEq + use<> {
             (
                 route.label.clone(),
                 (
+                    route.follows(),
                     route.transforms.clone(),
                     route.table.columns.len(),
                     route.tracking.as_ref().map(|tracking| tracking.revision.clone()),

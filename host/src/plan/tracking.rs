@@ -188,7 +188,12 @@ impl Planner<'_> {
                         .advise("copy it with another pipeline, under `mode: full` or `incremental`"),
                 ));
             } else if let OldImage::Unusable(why) = source.old_image {
-                return Err(stop(Error::failed(why).advise(fix)));
+                let elsewhere = "copy it with another pipeline, under `mode: full` or `incremental`".to_owned();
+                return Err(stop(Error::failed(why).advise(if why.contains("replica identity") {
+                    fix
+                } else {
+                    elsewhere
+                })));
             } else if let Some(&place) = wanted.iter().find(|place| !is_logged(place)) {
                 return Err(stop(
                     Error::failed(format!(

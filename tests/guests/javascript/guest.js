@@ -16,6 +16,7 @@ export const api = guest((table) => {
     row: ({ tags }, operation) =>
       (tags?.match(/\S+/g) ?? []).map((word, place) => {
         if (word === "bad") throw new Error("a bad tag");
+        if (word === "stray") return { place, tags: "changed" };
         return { place, word, note: `${table.name} ${operation}` };
       }),
   };

@@ -49,6 +49,8 @@ class Exercise(Guest):
         for place, word in enumerate((row["tags"] or "").split()):
             if word == "bad":
                 raise Reject("a bad tag")
+            if word == "stray":
+                yield {**row, "place": place, "tags": "changed"}
             yield {"place": place, "word": word, "note": f"{self.name} {row.operation}"}
 
     def map_type(self, field, target_engine, proposal):

@@ -41,6 +41,7 @@ pub struct PgLog {
     position: u64,
     /// The transactions that have changes in the buffer.
     buffered: Vec<u32>,
+    acknowledged: u64,
     /// Until the first step.
     slot_start: Option<u64>,
 }
@@ -96,6 +97,7 @@ impl PgLog {
             transaction: None,
             position,
             buffered: Vec::new(),
+            acknowledged: 0,
             slot_start: Some(slot_start),
         })
     }
@@ -275,6 +277,7 @@ impl Log for PgLog {
 
     fn acknowledge(&mut self, position: &Position) {
         if let Position::Lsn(lsn) = position {
+            self.acknowledged = *lsn;
             self.client.update_applied_lsn(Lsn(*lsn));
         }
     }
@@ -282,7 +285,7 @@ impl Log for PgLog {
     async fn close(mut self: Box<Self>) {
         // The last acknowledgement is worth a short wait: until it is sent, the server keeps its log.
         let _ = tokio::time::timeout(Duration::from_secs(1), async {
-            while self.client.feedback_pending_since().is_some() && self.client.is_running() {
+            while self.client.metrics().last_applied_lsn().0 < self.acknowledged && self.client.is_running() {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
             self.client.shutdown().await
