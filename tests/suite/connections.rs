@@ -16,7 +16,9 @@ fn tls_is_used_and_verified_as_the_url_says() {
         };
         std::fs::copy(&ca, trial.folder.path().join("ca.pem")).unwrap();
         let secure = |url: &str| format!("{url}?{verified}&{root}=ca.pem");
-        trial.between(&secure(&trial.source.url), &secure(&trial.target.url), "").sync("t");
+        trial.between(&secure(&trial.source.url), &secure(&trial.target.url), "mode: cdc").sync("t");
+        trial.source.exec("INSERT INTO t VALUES (2)");
+        trial.sync("t");
         let unknown_ca = format!("{}?{verified}", trial.source.url);
         let wrong_name = secure(&trial.source.url.replace("127.0.0.1", "localhost"));
         for source in [unknown_ca, wrong_name] {

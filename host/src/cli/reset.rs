@@ -21,7 +21,7 @@ pub async fn main(args: Args) -> Outcome {
     let pipeline = Pipeline::load(&args.file)?;
     let target = connector::open_target(&pipeline.target, 1).await?;
     let tables = async {
-        let tables = engine::reset(&*target, &pipeline.name, &args.tables).await?;
+        let tables = engine::contend(|| engine::reset(&*target, &pipeline.name, &args.tables)).await?;
         if let Some(log) =
             crate::progress::Ledger::read(&*target, &pipeline.name).await?.log.state.filter(|_| args.tables.is_empty())
         {

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 pub use meter::{Meter, Phase};
 pub use preview::{Preview, Sample, preview, sample};
-pub use records::{TableStatus, accept, held_back, release, reset, status};
+pub use records::{TableStatus, accept, contend, held_back, release, reset, status};
 pub use report::{Report, TableReport};
 pub use sync::Rounds;
 use tokio::sync::{Semaphore, watch};

@@ -10,7 +10,7 @@ use super::binding::Binding;
 use super::flow::{self, Flow};
 use super::pace::Pace;
 use crate::batch::{Batch, BatchSize};
-use crate::connector::{KeyRange, Outlet, Scan, Source};
+use crate::connector::{KeyRange, Outlet, Scan, SnapshotOptions, Source};
 use crate::error::{Error, Result};
 use crate::guest::MAX_BATCH_ROWS;
 use crate::plan::{Plan, Route};
@@ -51,7 +51,7 @@ impl Sample {
 async fn first_rows(source: &dyn Source, scan: &Scan, rows: u64) -> Result<Vec<Batch>> {
     let scan = Scan { limit: Some(rows), ordered: true, ..scan.clone() };
     let mut reader = source
-        .snapshot(&[&scan], crate::connector::SnapshotOptions::default())
+        .snapshot(&[&scan], SnapshotOptions { readers: 1, ..SnapshotOptions::default() })
         .await?
         .readers
         .pop()

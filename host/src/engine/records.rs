@@ -7,9 +7,11 @@ use super::setup::{drop_old_stages, list_stages};
 use crate::config::WriteMode;
 use crate::connector::log::name_on;
 use crate::connector::{Source, Target};
-use crate::error::{Error, Result, suggest};
+use crate::error::{Error, Kind, Result, suggest};
 use crate::plan::Plan;
 use crate::progress::{Claim, Ledger};
+
+const MAX_CONTESTS: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct TableStatus {
@@ -141,4 +143,21 @@ pub async fn reset(target: &dyn Target, pipeline: &str, tables: &[String]) -> Re
         drop_old_stages(target, claim, &stages).await?;
     }
     Ok(claims.iter().map(|claim| claim.state.table.short(home)).collect())
+}
+
+/// Repeats a change of records, while a process that follows the log gets its commits in first.
+pub async fn contend<T, F: Future<Output = Result<T>>>(change: impl Fn() -> F) -> Result<T> {
+    for _ in 0..MAX_CONTESTS {
+        match change().await {
+            Err(error) if error.kind() == Kind::Superseded => {}
+            outcome => return outcome,
+        }
+    }
+    change().await
+}
+
+/// Stops whichever process follows the log, at its next commit.
+pub(super) async fn seize(target: &dyn Target, pipeline: &str, holder: u64) -> Result<()> {
+    let step = Ledger::read(target, pipeline).await?.log.change(|log| log.holder = holder);
+    target.begin().await?.commit(step.as_slice()).await
 }

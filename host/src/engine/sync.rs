@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::{Ended, Meter, Report, close_appends, copy_all, foreign_keys, setup, stream};
+use super::{Ended, Meter, Report, close_appends, copy_all, foreign_keys, records, setup, stream};
 use crate::config::{Mode, Pipeline};
 use crate::connector::log::{Position, name_on};
 use crate::error::{Error, Kind, Result};
@@ -33,6 +33,7 @@ pub struct Rounds<'a> {
     endless: bool,
     /// Tells this process's claim on the log from a rival's.
     holder: u64,
+    has_held: bool,
     goals: BTreeMap<String, Position>,
     /// Tables that sit out, and until when.
     failed: HashSet<String>,
@@ -77,6 +78,7 @@ impl<'a> Rounds<'a> {
             scope,
             endless,
             holder,
+            has_held: false,
             goals,
             failed,
             retry_at: None,
@@ -119,19 +121,27 @@ impl<'a> Rounds<'a> {
     /// Waits out an error that may pass, and returns any other.
     async fn outlast(&mut self, error: Error) -> Result<()> {
         let passes = match error.kind() {
-            Kind::Transient => self.pipeline.mode != Mode::Full && (self.endless || self.retries < MAX_RETRIES),
+            _ if self.pipeline.mode == Mode::Full || !self.endless && self.retries >= MAX_RETRIES => false,
+            Kind::Transient => true,
+            // An earlier process has committed since the plan was made, and would do so again.
+            Kind::Superseded if !self.has_held => {
+                records::contend(|| records::seize(&*self.ends.target, &self.pipeline.name, self.holder)).await?;
+                true
+            }
             // `reset` and `accept` leave the holder as it is.
             Kind::Superseded if self.endless => Ledger::read(&*self.ends.target, &self.pipeline.name)
                 .await?
                 .log
                 .state
                 .is_none_or(|log| log.holder == self.holder),
-            _ => false,
+            Kind::Superseded => false,
+            // A plan can fail over a schema change that lands while it is made.
+            _ => self.endless && (self.has_held || self.retries < 2),
         };
         if !passes {
             return Err(error);
         }
-        tracing::warn!("{}; trying again in {:?}", error.message(), back_off(self.retries));
+        tracing::warn!(advice = error.advice(), "{}; trying again in {:?}", error.message(), back_off(self.retries));
         sleep(back_off(self.retries)).await;
         self.retries += 1;
         Ok(())
@@ -143,7 +153,7 @@ impl<'a> Rounds<'a> {
         let began = Instant::now();
         self.report.note(plan);
         let outcome = self.round(plan, meters).await;
-        if began.elapsed() > LONGEST_WAIT {
+        if began.elapsed() > DRIFT_CHECK && self.endless {
             self.retries = 0;
         }
         self.report.seconds = self.started.elapsed().as_secs_f64();
@@ -179,7 +189,7 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    async fn round(&self, plan: &Arc<Plan>, meters: &[Arc<Meter>]) -> Result<(Vec<Ended>, bool)> {
+    async fn round(&mut self, plan: &Arc<Plan>, meters: &[Arc<Meter>]) -> Result<(Vec<Ended>, bool)> {
         if plan.routes.is_empty() {
             if self.endless {
                 self.drift(plan).await;
@@ -187,6 +197,7 @@ impl<'a> Rounds<'a> {
             return Ok((Vec::new(), !self.endless));
         }
         let setup::Ready { jobs, mut failed, links, record } = setup::prepare(plan, self.holder).await?;
+        self.has_held = true;
         let (followed, copied): (Vec<_>, Vec<_>) =
             jobs.into_iter().partition(|job| plan.log.is_some() && plan.routes[job.place].follows());
         for route in copied.iter().map(|job| &plan.routes[job.place]) {

@@ -92,7 +92,8 @@ fn replication(options: &PgConnectOptions, address: Option<&str>) -> Replication
     let user = options.get_username();
     let mut config = ReplicationConfig::new(host, user, password, options.get_database().unwrap_or(user), "", "");
     config.port = options.get_port();
-    config.tls.sni_hostname = address.map(|_| named.to_owned());
+    // Without this, the client will not verify a certificate against an IP address.
+    config.tls.sni_hostname = Some(named.to_owned());
     config.tls.mode = match options.get_ssl_mode() {
         PgSslMode::Disable | PgSslMode::Allow => SslMode::Disable,
         PgSslMode::Prefer => SslMode::Prefer,
@@ -106,6 +107,7 @@ fn replication(options: &PgConnectOptions, address: Option<&str>) -> Replication
         options.get_options().unwrap_or_default()
     ));
     // The queue counts events, each of which may be a large row.
+
     (config.buffer_events, config.status_interval) = (32, std::time::Duration::from_millis(20));
     config
 }
