@@ -67,6 +67,13 @@ impl Error {
         Self::new(Kind::Transient, message)
     }
 
+    pub fn superseded() -> Self {
+        Self::new(
+            Kind::Superseded,
+            "another rowferry process has taken over this work, so this one committed nothing more",
+        )
+    }
+
     /// Adds a server's words that may hold the values of a row.
     pub fn quoting(mut self, detail: &str) -> Self {
         let detail = format!(" ({detail:.300})");

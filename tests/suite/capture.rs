@@ -167,3 +167,62 @@ fn shards_on_several_servers_merge_in_every_mode() {
         }
     }
 }
+
+#[test]
+fn what_changes_rows_without_a_trace_in_the_log_is_noticed() {
+    let parents = "CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1), (2)";
+    let child = |rest: &str| {
+        format!("{parents}; CREATE TABLE t (id INT PRIMARY KEY, p INT, {rest}); INSERT INTO t (id, p) VALUES (1, 1)")
+    };
+    let partitioned = "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 1)";
+    let typed = "CREATE TYPE mood AS ENUM ('a'); CREATE TYPE pair AS (m mood); CREATE TABLE t (id int PRIMARY KEY, v pair); INSERT INTO t VALUES (1, '(a)')";
+    let cases = [
+        (Engine::Postgres, partitioned.to_owned(), "TRUNCATE part"),
+        (
+            Engine::Postgres,
+            partitioned.to_owned(),
+            "ALTER TABLE t DETACH PARTITION part; UPDATE part SET v = 7; ALTER TABLE t ATTACH PARTITION part DEFAULT",
+        ),
+        (Engine::Postgres, typed.to_owned(), "ALTER TYPE mood RENAME VALUE 'a' TO 'z'"),
+        (Engine::Postgres, typed.to_owned(), "ALTER TYPE pair ADD ATTRIBUTE n int"),
+        (
+            Engine::MySql,
+            child("v INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE"),
+            "SET binlog_row_image = MINIMAL; UPDATE t SET p = 2; DELETE FROM p WHERE id = 2",
+        ),
+        (
+            Engine::MySql,
+            child("g INT AS (p IS NULL), FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL"),
+            "DELETE FROM p",
+        ),
+    ];
+    for (engine, tables, change) in cases {
+        let trial = Trial::new(engine, Engine::Sqlite);
+        trial.source.exec(&tables);
+        trial.pipeline("mode: cdc").run();
+        trial.source.exec(change);
+        trial.sync("t");
+    }
+}
+
+#[test]
+fn a_publication_that_leaves_changes_out_is_refused() {
+    let trial = Trial::new(Engine::Postgres, Engine::Sqlite);
+    trial.source.exec(TABLE);
+    trial.pipeline("mode: cdc").run();
+    let name = trial.source.rows("SELECT pubname FROM pg_publication").remove(0);
+    trial.source.exec(&format!("ALTER PUBLICATION {name} SET (publish = 'insert'); DELETE FROM t"));
+    trial.command("run").exits(2).says(&[&name, "leaves out"]);
+    trial.source.exec(&format!("DROP PUBLICATION {name}"));
+    trial.sync("t");
+}
+
+#[test]
+fn rows_that_were_kept_go_when_deletes_apply_again() {
+    let trial = Trial::new(Engine::MariaDb, Engine::Sqlite);
+    trial.source.exec(TABLE);
+    trial.pipeline("mode: cdc\ndefaults: {deletes: ignore}").run();
+    trial.source.exec("DELETE FROM t");
+    trial.run();
+    trial.pipeline("mode: cdc").sync("t");
+}

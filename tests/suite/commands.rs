@@ -118,3 +118,13 @@ fn the_committed_guests_are_built_from_today_s_sources() {
         "run guest-sdk/build"
     );
 }
+
+#[test]
+fn a_column_of_mixed_types_is_sampled_as_text() {
+    let trial = Trial::new(Sqlite, Sqlite);
+    trial.source.exec("CREATE TABLE t (v); INSERT INTO t VALUES (12), ('words'), (0.5)");
+    Said::by(rowferry().args(["catalog", &trial.source.url, "t", "--rows", "3"]))
+        .exits(0)
+        .says(&["12", "words", "0.5"]);
+    trial.command("guest try --table t").exits(0).says(&["12", "words", "0.5"]);
+}

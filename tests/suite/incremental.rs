@@ -71,3 +71,21 @@ fn a_missing_or_hidden_cursor_is_refused() {
         &["cursor version is transformed"],
     );
 }
+
+#[test]
+fn an_update_that_waits_for_a_table_lock_arrives() {
+    let trial = Trial::new(Engine::MySql, Engine::Sqlite);
+    trial.source.exec("CREATE TABLE t (id INT PRIMARY KEY, version INT); INSERT INTO t VALUES (1, 1), (2, 2); CREATE TABLE o (id INT); INSERT INTO o VALUES (1)");
+    trial.pipeline("mode: incremental\ntables: [{from: t, cursor: version}]").run();
+    let (holder, waiter) = (trial.source.again(), trial.source.again());
+    holder.exec("LOCK TABLES o WRITE");
+    std::thread::scope(|scope| {
+        scope.spawn(|| waiter.exec("UPDATE t JOIN o USING (id) SET version = 3"));
+        let waiting = "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND info LIKE 'UPDATE%' AND time > 0";
+        crate::harness::wait_until("the update waits", || trial.source.number(waiting) == 1);
+        trial.source.exec("UPDATE t SET version = 4 WHERE id = 2");
+        trial.run();
+        holder.exec("UNLOCK TABLES");
+    });
+    trial.sync("t");
+}

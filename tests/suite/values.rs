@@ -36,6 +36,7 @@ const MYSQL: &[Case] = &[
     ("enum('2','1','it''s')", "'1'", "1", "1"),
     ("enum('a','🦀')", "'🦀'", "🦀", "🦀"),
     ("set('r','w','x')", "'r,x'", "r,x", "r,x"),
+    ("set('','a')", "',a'", "a", "a"),
     ("binary(4)", "0x5c0a09", "\\x5c0a0900", "\\\n\t\0"),
     ("blob", "0x00ff4e", "\\x00ff4e", "\0\u{fffd}N"),
     ("json", r#"'{"a": [1, true]}'"#, r#"{"a": [1, true]}"#, r#"{"a": [1, true]}"#),
@@ -288,4 +289,51 @@ fn a_column_that_would_round_unseen_is_refused() {
     trial.source.exec("CREATE TABLE t (id int PRIMARY KEY, prices numeric[]); INSERT INTO t VALUES (1, '{1.005}')");
     trial.target.exec("CREATE TABLE t (id int PRIMARY KEY, prices numeric(5,2)[])");
     trial.command("run").exits(1).says(&["column prices", "round"]);
+}
+
+#[test]
+fn random_values_come_through_the_binlog_as_they_were_written() {
+    use proptest::prelude::Rng;
+    let mut dice = proptest::test_runner::TestRng::from_seed(proptest::test_runner::RngAlgorithm::ChaCha, &[7; 32]);
+    let mut roll = move |sides: u32| dice.next_u32() % sides;
+    fn json(roll: &mut dyn FnMut(u32) -> u32, depth: u32) -> String {
+        match roll(if depth < 4 { 7 } else { 5 }) {
+            0 => ["null", "true", "false"][roll(3) as usize].into(),
+            1 => ((i64::from(roll(u32::MAX)) - (1 << 31)) << roll(32) >> roll(50)).to_string(),
+            2 => format!("{}.5e{}", roll(9), roll(20)),
+            3 | 4 => format!("\"{}\"", "é".repeat([0, 1, 70, 40_000][roll(if depth == 1 { 4 } else { 3 }) as usize])),
+            5 => format!("[{}]", (0..roll(5)).map(|_| json(roll, depth + 1)).collect::<Vec<_>>().join(",")),
+            _ => format!(
+                "{{{}}}",
+                (0..roll(5)).map(|key| format!("\"k{key}\":{}", json(roll, depth + 1))).collect::<Vec<_>>().join(",")
+            ),
+        }
+    }
+    for engine in [MySql, MariaDb] {
+        let trial = Trial::new(engine, engine);
+        let sizes: Vec<_> = (0..14).map(|place| (1 + roll(35), roll(31), place % 7)).collect();
+        let column = |(place, (whole, scale, fine)): (usize, &(u32, u32, u32))| {
+            format!(", d{place} decimal({}, {scale}), t{place} time({fine}), s{place} datetime({fine})", whole + scale)
+        };
+        trial.source.exec(&format!(
+            "CREATE TABLE t (id int PRIMARY KEY, j json{})",
+            sizes.iter().enumerate().map(column).collect::<String>()
+        ));
+        trial.pipeline("mode: cdc").run();
+        for id in 0..200 {
+            let mut row = format!("{id}, '{}'", json(&mut roll, 0));
+            for &(whole, scale, fine) in &sizes {
+                let (sign, length) = (["", "-"][roll(2) as usize], roll(whole + 1));
+                let [whole, scale, fine] =
+                    [length, scale, fine].map(|digits| (0..digits).map(|_| roll(10).to_string()).collect::<String>());
+                let clock = format!("{:02}:{:02}.{fine}0", roll(60), roll(60));
+                let day = format!("{}-{}-{}", 1000 + roll(9000), 1 + roll(12), 1 + roll(28));
+                row +=
+                    &format!(", '{sign}0{whole}.{scale}', '{sign}{}:{clock}', '{day} {}:{clock}'", roll(838), roll(24));
+            }
+            trial.source.exec(&format!("INSERT INTO t VALUES ({row})"));
+        }
+        assert_eq!(trial.run_for_report()["changes"], 200);
+        trial.assert_equal("t");
+    }
 }

@@ -69,7 +69,7 @@ pub async fn main() -> ExitCode {
     let cli = Cli::parse();
     progress::start_logging(cli.verbose, cli.quiet);
     // The drivers bring two providers between them, and rustls will not choose. An error means that one is set.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let outcome = match cli.command {
         Command::Demo(args) => demo::main(args).await,
         Command::Init(args) => init::main(args).await,

@@ -15,17 +15,6 @@ pub type Place = (usize, usize);
 /// An error, and the sink whose fault it is.
 pub type Fault = (usize, Error);
 
-/// Notes that a table must be copied again. That is stored with the next commit.
-fn lose(sink: &mut Sink<'_>, reason: &str) {
-    if let Some(follow) = &mut sink.job.claim.state.follow {
-        follow.lost.get_or_insert_with(|| reason.to_owned());
-    }
-}
-
-pub fn is_lost(sink: &Sink<'_>) -> bool {
-    sink.job.claim.state.follow.as_ref().is_none_or(|follow| follow.lost.is_some())
-}
-
 /// `sinks` has parents before their children.
 pub async fn apply(
     commit: &mut dyn Commit,
@@ -36,7 +25,7 @@ pub async fn apply(
     match entry {
         Entry::Changes(all) => {
             let mut by_sink: BTreeMap<usize, Vec<(usize, &Changes)>> = BTreeMap::new();
-            for changes in all.iter().filter(|changes| !is_lost(&sinks[places[changes.table].0])) {
+            for changes in all.iter().filter(|changes| !sinks[places[changes.table].0].is_lost()) {
                 let (sink, shard) = places[changes.table];
                 by_sink.entry(sink).or_default().push((shard, changes));
             }
@@ -56,7 +45,7 @@ pub async fn apply(
             if sink.route.is_exact_mirror() && sink.route.shards.len() == 1 {
                 sink.report.deleted += commit.clear(&sink.binding.table).await.map_err(|error| (place, error))?;
             } else if sink.route.deletes != Deletes::Ignore {
-                lose(sink, "its source was truncated");
+                sink.lose("its source was truncated");
             }
         }
         Entry::Orphans(orphans) => {
@@ -69,10 +58,10 @@ pub async fn apply(
             match cascade(commit, sinks, places, orphans, set_null).await.map_err(|error| (place, error))? {
                 Some(rows) if set_null => sinks[place].report.updated += rows,
                 Some(rows) => sinks[place].report.deleted += rows,
-                None => lose(&mut sinks[place], "a foreign key's action changed rows, which the log leaves out"),
+                None => sinks[place].lose("a foreign key's action changed rows, which the log leaves out"),
             }
         }
-        Entry::Lost(table, reason) => lose(&mut sinks[places[*table].0], reason),
+        Entry::Lost(table, reason) => sinks[places[*table].0].lose(reason),
     }
     Ok(())
 }
@@ -86,7 +75,7 @@ async fn cascade(
     set_null: bool,
 ) -> Result<Option<u64>> {
     let columns = |table: usize, names: &[String], set_null: bool| {
-        let sink = Some(&sinks[places[table].0]).filter(|sink| !is_lost(sink))?;
+        let sink = Some(&sinks[places[table].0]).filter(|sink| !sink.is_lost())?;
         Some(sink.binding.part(&sink.route.cascading(names, set_null)?))
     };
     let names =

@@ -63,6 +63,17 @@ impl<'a> Sink<'a> {
         Ok(Self { plan, route, tracking, binding, job, pace, report: TableReport::new(route) })
     }
 
+    /// Notes that the table must be copied again. That is stored with the next commit.
+    pub fn lose(&mut self, reason: &str) {
+        if let Some(follow) = &mut self.job.claim.state.follow {
+            follow.lost.get_or_insert_with(|| reason.to_owned());
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.job.claim.state.follow.as_ref().is_none_or(|follow| follow.lost.is_some())
+    }
+
     /// Applies the changes of the table's shards. With `adds_only`, it takes nothing away, and the same
     /// changes must be applied again without.
     pub async fn apply(
@@ -160,13 +171,26 @@ impl<'a> Sink<'a> {
         let (shard, mut written) = (&self.route.shards[rows.shard], 0);
         flow::first_rejection(rows.batch.rejected.clone())
             .map_err(|error| flow::blame(error, &shard.source_key, &rows.batch))?;
-        let place = rows.shard;
+        let (place, mut missing) = (rows.shard, rows.batch.rows);
         let mut whole = Refill::new(&self.plan.ends.source, &shard.scan, &self.tracking.shards[place].lookup, rows)?;
         while let Some(batch) = whole.next().await? {
+            missing = missing.saturating_sub(batch.rows);
             written += self.write(commit, place, &batch, into, None).await?;
             if let Some((scope, places)) = scope {
                 self.write(commit, place, &batch, scope, Some(places)).await?;
             }
+        }
+        // A later change finds a skipped row by its key, but an unlogged cascade needs its present values.
+        let cascades = self.tracking.shards[place]
+            .table
+            .foreign_keys
+            .iter()
+            .any(|key| [&key.on_delete, &key.on_update].iter().any(|action| *action == "CASCADE"));
+        if missing > 0
+            && cascades
+            && self.plan.ends.source.captures().iter().any(|(_, capture)| !capture.logs_cascades())
+        {
+            self.lose("the log left out values of a row that a foreign key may since have changed");
         }
         Ok(written)
     }

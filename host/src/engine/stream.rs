@@ -7,7 +7,7 @@ use futures_util::future::select_all;
 use jiff::Timestamp;
 
 use super::copy::record_failure;
-use super::entries::{self, Fault, Place, is_lost};
+use super::entries::{self, Fault, Place};
 use super::pace::Pace;
 use super::setup::Job;
 use super::sink::Sink;
@@ -204,7 +204,7 @@ impl Stream<'_> {
             .sinks
             .iter_mut()
             .zip(&self.committed)
-            .filter(|(sink, before)| is_lost(sink) && sink.job.claim.state.follow != before.claim.state.follow);
+            .filter(|(sink, before)| sink.is_lost() && sink.job.claim.state.follow != before.claim.state.follow);
         let mut lost: Vec<_> = newly_lost.map(|(sink, _)| &mut sink.job.claim).collect();
         Claim::save_all(&mut lost, commit, step.into_iter().collect()).await?;
         let has_lost = !lost.is_empty();

@@ -114,6 +114,13 @@ impl<'a> Rounds<'a> {
             self.failed.clear();
         }
         let mut plan = Plan::build(self.pipeline, self.ends, self.scope).await?;
+        // A rival that takes the log over breaks this process's connection to it, which is no reason to take it back.
+        if self.has_held
+            && plan.log.is_some()
+            && plan.ledger.log.state.as_ref().is_some_and(|log| log.holder != self.holder)
+        {
+            return Err(Error::superseded());
+        }
         plan.resting = plan.routes.extract_if(.., |route| self.failed.contains(&route.label)).collect();
         Ok(plan)
     }

@@ -135,8 +135,16 @@ impl Planner<'_> {
             .map(|column| (&column.name, &column.native))
             .collect();
         let revision = digest(
-            serde_json::json!([mode, self.source_id, described.collect::<Vec<_>>(), written, route.key, appends])
-                .to_string(),
+            serde_json::json!([
+                mode,
+                self.source_id,
+                described.collect::<Vec<_>>(),
+                written,
+                route.key,
+                appends,
+                route.is_exact_mirror()
+            ])
+            .to_string(),
         );
         let gap = route.claim.state.follow.as_ref().and_then(|follow| {
             follow.lost.clone().or_else(|| {
@@ -313,7 +321,8 @@ impl Route {
     /// The outputs of these source columns, if a foreign key's action on them can be repeated in the target.
     pub fn cascading(&self, names: &[String], sets_null: bool) -> Option<Vec<usize>> {
         let [shape] = &self.shapes[..] else { return None };
-        let has_metadata = self.outputs.iter().any(|output| output.origin == ColumnOrigin::Metadata);
+        let has_dependents = self.outputs.iter().any(|output| output.origin == ColumnOrigin::Metadata)
+            || shape.source.columns.iter().any(|column| column.generated);
         let output = |name: &String| {
             let flow = shape
                 .flow_of(name)
@@ -322,7 +331,7 @@ impl Route {
             // Text matches its parent only under the source's collation.
             (flow.column.ty.layout() != Layout::Text || self.table.columns[place].collation.is_some()).then_some(place)
         };
-        (self.is_exact_mirror() && shape.keeps_every_row() && !(sets_null && has_metadata))
+        (self.is_exact_mirror() && shape.keeps_every_row() && !(sets_null && has_dependents))
             .then(|| names.iter().map(output).collect())?
     }
 }

@@ -34,6 +34,9 @@ pub trait Capture: Send + Sync {
     /// Fails, with the fix, unless the server's settings and the user's privileges allow reading the log.
     async fn check(&self) -> Result<()>;
 
+    /// Whether the log holds the rows that a foreign key's action changes.
+    fn logs_cascades(&self) -> bool;
+
     /// The statement that makes the log hold a table's whole old rows.
     fn whole_rows_statement(&self, table: &TableName) -> String;
 

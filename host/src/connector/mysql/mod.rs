@@ -171,9 +171,12 @@ impl Driver for MySql {
     }
 
     /// The list is a cache that is renewed ten times a second, and its times are in the system's zone.
+    /// A statement that waits for a table's lock has read the clock, but is not listed yet.
     fn open_transactions_query(&self) -> &'static str {
-        "DO sleep(0.11); SELECT coalesce((timestampdiff(SECOND, min(trx_started), convert_tz(now(), '+00:00', 'SYSTEM')) + 1) * 1000000, 0)
-         FROM information_schema.innodb_trx WHERE NOT trx_is_read_only"
+        "DO sleep(0.11); SELECT coalesce((max(age) + 1) * 1000000, 0) FROM (
+           SELECT timestampdiff(SECOND, trx_started, convert_tz(now(), '+00:00', 'SYSTEM')) AS age
+           FROM information_schema.innodb_trx WHERE NOT trx_is_read_only
+           UNION ALL SELECT time FROM information_schema.processlist WHERE command IN ('Query', 'Execute') AND time > 0 AND info IS NOT NULL) AS ages"
     }
 
     fn source_advice(&self) -> Vec<String> {

@@ -66,6 +66,20 @@ impl PgCapture {
             .then(|| rows.iter().filter_map(|row| Some(TableName::new(row.get(0)?, row.get(1)?))).collect()))
     }
 
+    /// The tables' owner may have made the publication, with settings that leave changes out.
+    async fn check_publication(&self, session: &mut Lease, name: &str) -> Result<()> {
+        let sql = format!(
+            "SELECT 1 FROM pg_publication p WHERE pubname = {} AND (NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot)
+               OR EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL))",
+            Postgres.string(name)
+        );
+        match session.query(&sql).await?.is_empty() {
+            true => Ok(()),
+            false => Err(Error::usage(format!("publication {name} leaves out changes, rows or columns"))
+                .advise("drop it; the next run makes it anew, or shows the statement for the tables' owner")),
+        }
+    }
+
     async fn change(&self, session: &mut Lease, statement: &str) -> Result<()> {
         let advice = || format!("as the tables' owner, run: {statement};");
         session
@@ -134,6 +148,10 @@ impl Capture for PgCapture {
         Err(Error::usage(problem).advise(fix))
     }
 
+    fn logs_cascades(&self) -> bool {
+        true
+    }
+
     fn whole_rows_statement(&self, table: &TableName) -> String {
         format!("ALTER TABLE {} REPLICA IDENTITY FULL; (and on each of its partitions)", Postgres.table(table))
     }
@@ -148,6 +166,7 @@ impl Capture for PgCapture {
 
     async fn uncovered(&self, name: &str, tables: &[TableName]) -> Result<Vec<TableName>> {
         let session = &mut self.pool.get().await?;
+        self.check_publication(session, name).await?;
         let published = self.published(session, name).await?.unwrap_or_default();
         let has_slot = slot_start(session, name).await?.is_some();
         Ok(tables.iter().filter(|table| !has_slot || !published.contains(table)).cloned().collect())

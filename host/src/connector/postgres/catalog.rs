@@ -89,7 +89,9 @@ pub async fn describe(session: &mut Lease, names: &[TableName]) -> Result<Vec<Ta
          FROM {}, LATERAL (
            SELECT sum(pg_table_size(part)) AS bytes, sum(greatest(
              (SELECT reltuples::bigint FROM pg_class WHERE oid = part), pg_stat_get_live_tuples(part))) AS rows,
-             string_agg(part::text, ' ' ORDER BY part) AS parts,
+             -- The log does not show a partition that is truncated, or detached for a while.
+             string_agg(concat(part, (SELECT ':' || xmin::text || ':' || coalesce(pg_relation_filenode(part), 0)
+               FROM pg_inherits WHERE inhrelid = part AND part <> c.oid)), ' ' ORDER BY part) AS parts,
              string_agg(DISTINCT (SELECT relreplident::text FROM pg_class WHERE oid = part), '') AS identities,
              bool_or((SELECT relpersistence <> 'p' FROM pg_class WHERE oid = part)) AS unlogged
            FROM (SELECT c.oid UNION SELECT relid::oid FROM pg_partition_tree(c.oid)) AS parts (part)) AS size",
@@ -141,7 +143,16 @@ async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND deptype = 'n'),
            CASE WHEN base.oid <> a.atttypid THEN format_type(a.atttypid, NULL) END,
            (SELECT collname FROM pg_collation WHERE oid = a.attcollation AND collname <> 'default'),
-           s.seqrelid::regclass, has_sequence_privilege(s.seqrelid, 'SELECT'), s.seqincrement, a.attnum, a.atttypid, a.atttypmod, a.xmin
+           s.seqrelid::regclass, has_sequence_privilege(s.seqrelid, 'SELECT'), s.seqincrement, a.attnum, a.atttypid, a.atttypmod, a.xmin,
+           CASE WHEN base.is_local THEN (
+             WITH RECURSIVE used (oid) AS (
+               SELECT base.oid UNION SELECT inner_type FROM used, LATERAL (
+                 SELECT unnest(ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0))
+                 FROM pg_type WHERE oid = used.oid) AS parts (inner_type))
+             SELECT string_agg(concat(
+               ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid),
+               ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 ORDER BY attnum)), '' ORDER BY t.oid)
+             FROM used JOIN pg_type t USING (oid)) END
          FROM pg_attribute a
          LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
          CROSS JOIN LATERAL (
@@ -165,8 +176,8 @@ async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
         let table = owner(tables, &row);
         let mut column = column(&row);
         let name = &column.name;
-        // ALTER … TYPE … USING can rewrite every value and keep the type.
-        table.revision += &format!(" {}:{}", row.text(15), row.text(18));
+        // ALTER … TYPE … USING can rewrite every value and keep the type, and ALTER TYPE can change their text.
+        table.revision += &format!(" {}:{}{}", row.text(15), row.text(18), row.text(19));
         table.unportable.extend(row.get(10).map(|domain| format!("domain {domain} of column {name}")));
         if let Some(sequence) = row.get(12) {
             if row.text(14) != "1" {

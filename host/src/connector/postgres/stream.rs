@@ -163,7 +163,10 @@ impl PgLog {
                         |wanted| datum(wanted) == Datum::Unchanged,
                         |wanted, ty, values| match datum(wanted) {
                             Datum::Text(text) => pgoutput::push_text(ty, text, values),
-                            _ => Some(values.push_null()),
+                            _ => {
+                                values.push_null();
+                                Some(())
+                            }
                         },
                     );
                 };

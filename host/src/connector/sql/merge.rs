@@ -20,8 +20,7 @@ pub async fn run(dialect: &dyn Dialect, session: &mut Lease, merge: &Merge<'_>) 
     let (table, own_rows) = (dialect.table(&merge.table.name), dialect.own_rows(&merge.table.name, merge.table.kind));
     let sql =
         Statements { dialect, merge, table, own_rows, stage: format!("{} AS {STAGED}", dialect.table(merge.stage)) };
-    let mut merged = Merged::default();
-    merged.extras = match merge.extras {
+    let extras = match merge.extras {
         Extras::Keep => 0,
         Extras::Count => session
             .query_row(&format!("SELECT count(*) FROM {} WHERE {}", sql.own_rows, sql.unmatched()))
@@ -31,6 +30,7 @@ pub async fn run(dialect: &dyn Dialect, session: &mut Lease, merge: &Merge<'_>) 
         Extras::Delete => session.execute(&sql.delete()).await?,
         Extras::Mark(marks) => session.execute(&sql.mark(marks)).await?,
     };
+    let mut merged = Merged { extras, ..Merged::default() };
     if merge.writes {
         if let Some(update) = sql.update() {
             merged.updated = session.execute(&update).await?;

@@ -65,21 +65,14 @@ pub async fn commit(dialect: &dyn Dialect, session: &mut Lease, table: &TableNam
             }
         };
         if !current {
-            return Err(superseded());
+            return Err(Error::superseded());
         }
     }
     for rows in inserted.chunks(100) {
         let insert = session
             .execute(&format!("INSERT INTO {table} (pipeline, item, epoch, state) VALUES {}", rows.join(", ")))
             .await;
-        insert.map_err(|error| if error.kind() == Kind::Duplicate { superseded() } else { error })?;
+        insert.map_err(|error| if error.kind() == Kind::Duplicate { Error::superseded() } else { error })?;
     }
     session.commit(last).await
-}
-
-fn superseded() -> Error {
-    Error::new(
-        Kind::Superseded,
-        "another rowferry process has taken over this work, so this one committed nothing more",
-    )
 }

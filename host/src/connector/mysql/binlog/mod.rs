@@ -123,6 +123,10 @@ impl Capture for MySqlCapture {
         Err(Error::usage(problem).advise(fix))
     }
 
+    fn logs_cascades(&self) -> bool {
+        false
+    }
+
     fn whole_rows_statement(&self, _: &TableName) -> String {
         "SET GLOBAL binlog_row_image = 'FULL';".into()
     }

@@ -209,7 +209,16 @@ pub fn parse(event: &[u8], skipped: usize) -> Option<Statement> {
         (input.take(8)?, input.number(1)?, input.take(2)?, input.number(2)?);
     input.take(skipped + status_length as usize)?;
     let database = input.take(name_length as usize).zip(input.take(1))?.0;
-    Some(classify(&String::from_utf8_lossy(database), &String::from_utf8_lossy(input.0)))
+    let database = String::from_utf8_lossy(database);
+    Some(match classify(&database, &String::from_utf8_lossy(input.0)) {
+        // A name in the session's own character set could be any table's.
+        Statement::Alters(tables, _)
+            if tables.iter().any(|table| table.to_string().contains(char::REPLACEMENT_CHARACTER)) =>
+        {
+            Statement::Unknown(tables.into_iter().map(|table| table.schema).chain([database.into_owned()]).collect())
+        }
+        statement => statement,
+    })
 }
 
 #[cfg(test)]

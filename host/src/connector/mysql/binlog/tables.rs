@@ -224,7 +224,10 @@ impl Tables {
                 |wanted| field(wanted) == Field::Absent,
                 |wanted, ty, values| match field(wanted) {
                     Field::Value(bytes) => readings[places[wanted]].push(stored[places[wanted]], ty, bytes, values),
-                    _ => Some(values.push_null()),
+                    _ => {
+                        values.push_null();
+                        Some(())
+                    }
                 },
             );
         };

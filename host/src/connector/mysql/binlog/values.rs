@@ -95,8 +95,9 @@ impl Reading {
                 }
             }
             Stored::Enum(_) | Stored::Set(_) => values.push_with(|out| {
-                for (place, label) in self.chosen(stored, bytes).enumerate() {
-                    out.extend_from_slice(if place > 0 { b"," } else { b"" });
+                let start = out.len();
+                for label in self.chosen(stored, bytes) {
+                    out.extend_from_slice(if out.len() > start { b"," } else { b"" });
                     out.extend_from_slice(label.as_bytes());
                 }
             }),
