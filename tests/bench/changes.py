@@ -17,7 +17,7 @@ TABLE = "CREATE TABLE account (id bigint PRIMARY KEY, balance bigint NOT NULL, n
 # Updates are spread over rows that stay. The oldest of the others are deleted.
 TRANSACTION = f"""
     UPDATE account SET balance = balance - 1 WHERE id = {TRANSACTIONS} + 1 + n * 7919 % {ROWS - TRANSACTIONS};
-    UPDATE account SET balance = balance + 1 WHERE id = {TRANSACTIONS} + 1 + n * 104729 % {ROWS - TRANSACTIONS};
+    UPDATE account SET balance = balance + 1 WHERE id = {TRANSACTIONS} + 1 + n * 10007 % {ROWS - TRANSACTIONS};
     DELETE FROM account WHERE id = n;
     INSERT INTO account VALUES ({ROWS} + n, n, concat('an account that was opened later, number ', n));
     COMMIT;"""
@@ -37,7 +37,7 @@ def fill(source: Database, rows: int) -> None:
 def write_backlog(source: Database) -> None:
     """Without waiting for the disk, which would only make the benchmark longer."""
     if source.engine == "postgres":
-        loop = f"DO $$ DECLARE n bigint := 0; BEGIN WHILE n < {TRANSACTIONS} LOOP n := n + 1; {TRANSACTION} END LOOP; END $$"
+        loop = f"DO $$ BEGIN FOR n IN 1..{TRANSACTIONS} LOOP {TRANSACTION} END LOOP; END $$"
         source.execute("SET synchronous_commit = off", loop, "CHECKPOINT")
         return
     source.execute(

@@ -14,7 +14,7 @@ import pymysql
 
 @dataclass(frozen=True)
 class Database:
-    """`engine` is mysql, replica (the second MySQL server), postgres or sqlite. A SQLite database's name is its path."""
+    """`engine` is mysql, replica (a second MySQL), postgres or sqlite. A SQLite database's name is its path."""
 
     engine: str
     name: str

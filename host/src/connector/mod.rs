@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use read::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Snapshot, SnapshotOptions, Source};
+pub use sqlite::shown;
 pub use write::{Commit, Design, Extras, Link, Merge, Merged, Record, Rules, Step, Target};
 
 use crate::config::Endpoint;

@@ -2,20 +2,19 @@
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use rowferry_value::text;
 use serde::Serialize;
 
 use super::Meter;
 use super::binding::Binding;
 use super::flow::{self, Flow};
 use super::pace::Pace;
-use crate::batch::{Batch, BatchSize, Values, cast};
+use crate::batch::{Batch, BatchSize};
 use crate::connector::{KeyRange, Outlet, Scan, SnapshotOptions, Source};
 use crate::error::{Error, Result};
 use crate::guest::MAX_BATCH_ROWS;
 use crate::plan::{Plan, Route};
 use crate::progress::Tally;
-use crate::schema::{Column, Table, Type};
+use crate::schema::{Column, Table};
 
 const SIZE: BatchSize = BatchSize { rows: MAX_BATCH_ROWS, bytes: 1 << 20 };
 
@@ -34,16 +33,14 @@ pub struct Preview {
     pub error: Option<Error>,
 }
 
-/// A value of no fixed type is shown as it would arrive in a text column.
-fn shown(ty: Type, value: &Values) -> Option<String> {
-    let as_text = (ty == Type::Any).then(|| cast(value, ty, Type::TEXT, &mut |_, _| {}));
-    as_text.and_then(|value| text::to_string(Type::TEXT, value.cell(0))).or_else(|| text::to_string(ty, value.cell(0)))
-}
-
 impl Sample {
     fn new(columns: &[Column], batches: &[Batch]) -> Self {
         let row = |batch: &Batch, row: usize| {
-            columns.iter().zip(&batch.columns).map(|(column, values)| shown(column.ty, &values.slice(row, 1))).collect()
+            columns
+                .iter()
+                .zip(&batch.columns)
+                .map(|(column, values)| crate::connector::shown(column.ty, values.cell(row)))
+                .collect()
         };
         let rows = batches.iter().flat_map(|batch| (0..batch.rows).map(move |place| row(batch, place)));
         Self { columns: columns.iter().map(|column| column.name.clone()).collect(), rows: rows.collect() }

@@ -7,6 +7,8 @@ mod session;
 mod types;
 mod values;
 
+pub use values::shown;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

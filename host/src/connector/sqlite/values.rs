@@ -129,3 +129,15 @@ fn keeps_its_spelling(bytes: &[u8], ty: Type) -> bool {
     };
     printed.as_bytes() == bytes || ty.is_number() && same_value()
 }
+
+/// A value's text for people to read, also where its column has no fixed type.
+pub fn shown(ty: Type, cell: Cell<'_>) -> Option<String> {
+    let (Type::Any, Cell::Bytes(tagged)) = (ty, cell) else { return text::to_string(ty, cell) };
+    match untagged(tagged)? {
+        ValueRef::Null => None,
+        ValueRef::Integer(value) => Some(value.to_string()),
+        ValueRef::Real(value) => text::to_string(Type::Float64, Cell::Float(value)),
+        ValueRef::Text(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+        ValueRef::Blob(bytes) => text::to_string(Type::Bytes { limit: None }, Cell::Bytes(bytes)),
+    }
+}
