@@ -81,10 +81,9 @@ fn a_guest_sees_no_file_variable_or_network_and_cannot_sleep() {
     assert_eq!(trial.target.all("t"), ["1|{} FileNotFoundError FileNotFoundError PermissionError"]);
     assert!(listener.accept().is_err());
     trial
-        .pipeline(&format!("defaults: {{transforms: [{}]}}", exercise("python", "sleep")))
-        .command("run")
-        .exits(1)
-        .says(&["tried to sleep"]);
+        .pipeline(&format!("defaults: {{transforms: [{}]}}", exercise("python", &mode.replace("look", "sleep"))))
+        .run()
+        .says(&["looking around"]);
 }
 
 /// A guest without any SDK, which declares nothing and answers every batch with these words.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use wasmtime::component::{ComponentNamedList, Lift, Linker, Lower, ResourceTable};
 use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, Trap, bail};
+use wasmtime_wasi::clocks::WasiClocksView;
+use wasmtime_wasi::p2::bindings::clocks::monotonic_clock::Host;
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
@@ -59,10 +61,13 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
     linker.allow_shadowing(true);
-    // A sleeping guest would never meet its deadline, which only running code checks.
+    // A sleeping guest would never meet its deadline, which only running code checks. Go's garbage
+    // collector takes naps, so a sleep is no fault: it ends at once.
     let mut clock = linker.instance("wasi:clocks/monotonic-clock@0.2.12")?;
     for sleep in ["subscribe-duration", "subscribe-instant"] {
-        clock.func_new(sleep, |_, _, _, _| bail!("it tried to sleep"))?;
+        clock.func_wrap(sleep, |mut store: StoreContextMut<'_, State>, (_,): (u64,)| {
+            Ok((store.data_mut().clocks().subscribe_duration(0)?,))
+        })?;
     }
     linker.instance(abi::HOST)?.func_wrap(
         "log",
