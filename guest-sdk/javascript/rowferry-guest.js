@@ -116,7 +116,8 @@ function reader(type, { validity, offsets, data }) {
 
 /** Refuses what a typed array or a text encoder would quietly change. @param {string} layout @param {any} value */
 function checked(layout, value) {
-  const kind = value instanceof Uint8Array ? "bytes" : typeof value;
+  // The arrays that the bindings make fail `instanceof`.
+  const kind = typeof value === "object" && value?.[Symbol.toStringTag] === "Uint8Array" ? "bytes" : typeof value;
   if (value === null || value === undefined) return null;
   if (layout === "int" && (kind === "boolean" || Number.isSafeInteger(value))) return BigInt(value);
   if (layout === "int" && kind === "bigint" && BigInt.asIntN(64, value) === value) return value;
