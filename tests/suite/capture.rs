@@ -217,6 +217,28 @@ fn a_publication_that_leaves_changes_out_is_refused() {
 }
 
 #[test]
+fn a_table_that_was_out_of_the_publication_for_a_while_is_copied_again() {
+    let trial = Trial::new(Engine::Postgres, Engine::Sqlite);
+    trial.source.exec(&format!("{TABLE}; CREATE TABLE u (id INT PRIMARY KEY)"));
+    trial.pipeline("mode: cdc").run();
+    let name = trial.source.rows("SELECT pubname FROM pg_publication").remove(0);
+    let change_unseen = || {
+        let alter = format!("ALTER PUBLICATION {name}");
+        trial.source.exec(&format!("{alter} DROP TABLE t; UPDATE t SET v = v + 1; {alter} ADD TABLE t"));
+    };
+    change_unseen();
+    trial.run().says(&["copying again", "out of the publication"]);
+    trial.assert_equal("t");
+    trial.run().never_says("copying again");
+
+    let _watching = trial.watch();
+    trial.source.exec("INSERT INTO u VALUES (1)");
+    trial.wait_for_equal("u");
+    change_unseen();
+    trial.wait_for_equal("t");
+}
+
+#[test]
 fn rows_that_were_kept_go_when_deletes_apply_again() {
     let trial = Trial::new(Engine::MariaDb, Engine::Sqlite);
     trial.source.exec(TABLE);

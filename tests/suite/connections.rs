@@ -1,7 +1,10 @@
 //! TLS, URL parameters and privileges.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use crate::harness::Engine::*;
-use crate::harness::{SERVERS, Said, Trial, numbers, rowferry};
+use crate::harness::{Fate, Proxy, SERVERS, Said, Trial, numbers, rowferry};
 
 #[test]
 fn tls_is_used_and_verified_as_the_url_says() {
@@ -85,6 +88,41 @@ fn an_open_transaction_at_the_source_neither_delays_a_copy_nor_shows_in_it() {
     trial.run();
     busy.exec("ROLLBACK");
     trial.source.tables().iter().for_each(|table| trial.assert_equal(table));
+}
+
+#[test]
+fn a_grant_on_some_columns_is_enough_for_a_table_without_a_key() {
+    let trial = Trial::new(Postgres, Sqlite);
+    let user = &trial.source.name;
+    trial.source.exec(&format!(
+        "CREATE TABLE t AS SELECT n, 'x' AS secret FROM {}; ANALYZE t; CREATE USER {user}; GRANT SELECT (n) ON t TO {user}",
+        numbers(2000)
+    ));
+    let source = trial.source.url.replace("postgres@", &format!("{user}@"));
+    trial.between(&source, &trial.target.url, "defaults: {chunk_rows: 500, drop_columns: [secret]}").run();
+    assert_eq!(trial.target.number("SELECT count(*) FROM t"), 2000);
+}
+
+#[test]
+fn many_small_tables_share_round_trips_and_commits() {
+    let (trial, tables) = (Trial::new(Postgres, Postgres), 128);
+    let table = |place| format!("CREATE TABLE t{place} (id int PRIMARY KEY); INSERT INTO t{place} VALUES (1);");
+    trial.source.exec(&(0..tables).map(table).collect::<String>());
+    let counting = |db, words: &'static str| {
+        let (count, finder) = (Arc::new(AtomicUsize::new(0)), memchr::memmem::Finder::new(words));
+        let counted = count.clone();
+        let habit = move |bytes: &[u8]| {
+            counted.fetch_add(finder.find(bytes).is_some().into(), SeqCst);
+            Fate::Pass
+        };
+        (Proxy::before(db, habit), count)
+    };
+    let ((source, probes), (target, commits)) =
+        (counting(&trial.source, "LIMIT 0"), counting(&trial.target, "COMMIT\0"));
+    trial.between(&source.url, &target.url, "limits: {workers: 4}").run();
+    trial.assert_equal("t127");
+    assert!((1..=8).contains(&probes.load(SeqCst)), "{probes:?}");
+    assert!((tables..tables + 12).contains(&commits.load(SeqCst)), "{commits:?}");
 }
 
 #[test]

@@ -242,3 +242,18 @@ fn a_missing_database_schema_or_file_is_created() {
         }
     }
 }
+
+#[test]
+fn what_fails_inside_a_shared_commit_takes_nothing_else_along() {
+    let trial = Trial::new(Sqlite, Postgres);
+    (0..8).for_each(|place| {
+        trial.source.exec(&format!("CREATE TABLE t{place} (id int PRIMARY KEY); INSERT INTO t{place} VALUES (1)"))
+    });
+    // The value is too long for an index of PostgreSQL's.
+    trial.source.exec(
+        "ALTER TABLE t0 ADD odd int; ALTER TABLE t2 ADD v text; UPDATE t2 SET v = hex(randomblob(9000)); CREATE INDEX by_v ON t2 (v)",
+    );
+    trial.pipeline("limits: {workers: 1}\ndefaults: {types: {odd: int(11)}}");
+    trial.command("run").exits(1).says(&["t0", "syntax error", "plain indexes are left out", "1 stopped"]);
+    (1..8).for_each(|place| trial.assert_equal(&format!("t{place}")));
+}

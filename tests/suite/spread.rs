@@ -83,6 +83,17 @@ fn a_step_out_of_order_says_what_is_lacking() {
 }
 
 #[test]
+fn a_table_that_appears_after_the_first_step_is_copied_by_the_last() {
+    let trial = Trial::new(MySql, Postgres);
+    fill(&trial.source);
+    trial.pipeline(CHUNKED).command("prepare").exits(0);
+    ended(start(&trial, "--part 0/1")).exits(0);
+    trial.source.exec("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)");
+    trial.command("finish").exits(0).says(&["late"]);
+    ["late", "t"].into_iter().for_each(|table| trial.assert_equal(table));
+}
+
+#[test]
 fn no_process_gets_round_a_transform() {
     let trial = Trial::new(MySql, Postgres);
     trial.source.exec("CREATE TABLE t (id int PRIMARY KEY, name varchar(9)); INSERT INTO t VALUES (1, 'ada')");

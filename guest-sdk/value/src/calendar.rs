@@ -16,6 +16,21 @@ const ODD_DAYS: i64 = 10_000 * 13 * 32;
 const DAYS_IN_400_YEARS: i64 = 146_097;
 /// From 0000-03-01 to 1970-01-01. Years that start in March have their leap day last.
 const MARCH_EPOCH: i64 = 719_468;
+/// Each month's days in a common year, and those from the first of March to its start.
+const MONTHS: [(u8, u16); 12] = [
+    (31, 306),
+    (28, 337),
+    (31, 0),
+    (30, 31),
+    (31, 61),
+    (30, 92),
+    (31, 122),
+    (31, 153),
+    (30, 184),
+    (31, 214),
+    (30, 245),
+    (31, 275),
+];
 
 /// A date by its parts. The year before 1 is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,26 +83,35 @@ impl Civil {
         }
     }
 
+    /// Reads the digits of `2031-02-31`, whatever they are.
+    #[inline(always)]
+    pub fn from_ascii(spelled: &[u8]) -> Option<Self> {
+        let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = spelled else { return None };
+        let digits @ [y1, y2, y3, y4, m1, m2, d1, d2] = [y1, y2, y3, y4, m1, m2, d1, d2].map(|byte| byte ^ b'0');
+        digits.iter().fold(true, |all, &digit| all & (digit < 10)).then(|| Self {
+            year: i32::from(y1 * 10 + y2) * 100 + i32::from(y3 * 10 + y4),
+            month: m1 * 10 + m2,
+            day: d1 * 10 + d2,
+        })
+    }
+
     /// The day number of a date that the calendar has.
-    #[inline]
+    #[inline(always)]
     pub fn to_days(self) -> Option<i64> {
-        let leap = self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0);
-        let last_day = match self.month {
-            2 => 28 + u8::from(leap),
-            4 | 6 | 9 | 11 => 30,
-            1..=12 => 31,
-            _ => 0,
-        };
-        if self.day == 0 || self.day > last_day || self.year < -9999 {
+        // By table, since a branch on the month is often mispredicted.
+        let &(length, from_march) = MONTHS.get(usize::from(self.month).wrapping_sub(1))?;
+        let is_leap = || self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0);
+        if self.day.wrapping_sub(1) >= length && !(self.day == 29 && is_leap()) || self.year < -9999 {
             return None;
         }
-        let year = i64::from(self.year) - i64::from(self.month <= 2);
-        let in_year = (153 * ((i64::from(self.month) + 9) % 12) + 2) / 5 + i64::from(self.day) - 1;
-        Some(year * 365 + year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400) + in_year - MARCH_EPOCH)
+        // Moved by whole eras, the year is positive, which divides faster.
+        let year = (i64::from(self.year) - i64::from(self.month <= 2) + 25 * 400) as u64;
+        let days = year * 365 + year / 4 - year / 100 + year / 400 + u64::from(from_march) + u64::from(self.day - 1);
+        Some(days as i64 - 25 * DAYS_IN_400_YEARS - MARCH_EPOCH)
     }
 
     /// The day number of a date as MySQL writes it, where the year 0 and impossible days are odd.
-    #[inline]
+    #[inline(always)]
     pub fn to_days_or_odd(self) -> Option<i64> {
         let odd = || {
             let packed = (i64::from(self.year) * 13 + i64::from(self.month)) * 32 + i64::from(self.day);

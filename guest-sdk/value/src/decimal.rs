@@ -78,7 +78,10 @@ pub fn parse(text: &[u8], scale: u16) -> Option<i128> {
             _ => return None,
         }
     }
-    let value = shift(shift(high, gathered)?.checked_add(low.into())?, missing)?;
+    let value = match (high, missing) {
+        (0, 0) => low.into(),
+        _ => shift(shift(high, gathered)?.checked_add(low.into())?, missing)?,
+    };
     (digits.len() > usize::from(after_point) && value != NAN).then_some(if negative { -value } else { value })
 }
 

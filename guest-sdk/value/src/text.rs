@@ -228,8 +228,10 @@ fn parse_hex(text: &str, out: &mut Vec<u8>) -> Option<()> {
     rest.is_empty().then_some(())
 }
 
+#[inline(always)]
 fn number(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<i64> {
-    (digits.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())).then(|| text.parse().ok())?
+    digits.contains(&text.len()).then_some(())?;
+    text.bytes().try_fold(0, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
 }
 
 fn parse_clock(text: &str) -> Option<i64> {
@@ -250,14 +252,18 @@ fn parse_moment(ty: Type, text: &str) -> Option<(i64, i64)> {
         _ => {}
     }
     let (text, before_christ) = text.strip_suffix(" BC").map_or((text, false), |rest| (rest, true));
-    let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "00:00"));
-    let mut parts = date.splitn(3, '-');
-    let year = number(parts.next()?, 4..=7)? as i32;
-    let (month, day) = (number(parts.next()?, 2..=2)? as u8, number(parts.next()?, 2..=2)? as u8);
+    let (long_years, rest) = text.split_at_checked(text.bytes().position(|byte| byte == b'-')?.checked_sub(4)?)?;
+    let (date, time) = rest.split_at_checked(10)?;
+    let mut date = Civil::from_ascii(date.as_bytes())?;
+    date.year += number(long_years, 0..=3)? as i32 * 10_000;
     let days = match before_christ {
-        true => Civil { year: 1 - year, month, day }.to_days().filter(|_| year > 0)?,
-        false => Civil { year, month, day }.to_days_or_odd()?,
+        true => Civil { year: 1 - date.year, ..date }.to_days().filter(|_| date.year > 0)?,
+        false => date.to_days_or_odd()?,
     };
+    if time.is_empty() {
+        return Some((days, 0));
+    }
+    let time = time.strip_prefix([' ', 'T'])?;
     let (time, zone) = time.split_at(time.find(['+', '-', 'Z']).unwrap_or(time.len()));
     let offset = match zone {
         "" | "Z" => 0,

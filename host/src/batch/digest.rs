@@ -21,7 +21,19 @@ pub fn mix(digest: u64, cell: Cell<'_>) -> u64 {
 impl Values {
     /// Takes each value, to its last bit, into the digest of its row.
     pub fn mix_into(&self, digests: &mut [u64]) {
-        digests.iter_mut().enumerate().for_each(|(row, digest)| *digest = mix(*digest, self.cell(row)));
+        #[inline(always)]
+        fn each<'a, T>(digests: &mut [u64], values: impl IntoIterator<Item = Option<T>>, cell: impl Fn(T) -> Cell<'a>) {
+            for (digest, value) in digests.iter_mut().zip(values) {
+                *digest = value.map_or_else(|| mix(*digest, Cell::Null), |value| mix(*digest, cell(value)));
+            }
+        }
+        match self {
+            Self::Int(values) => each(digests, values, Cell::Int),
+            Self::Float(values) => each(digests, values, Cell::Float),
+            Self::Decimal(values) => each(digests, values, Cell::Decimal),
+            Self::Text(values) => each(digests, values, Cell::Text),
+            Self::Bytes(values) => each(digests, values, Cell::Bytes),
+        }
     }
 }
 

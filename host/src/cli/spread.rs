@@ -11,6 +11,7 @@ use crate::engine::spread::{self, Share};
 use crate::engine::{Report, Rounds};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Scope, Version};
+use crate::progress::TableState;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -128,8 +129,8 @@ pub async fn finish(Args { file, json }: Args) -> Outcome {
         return Err(Error::usage("no copy is prepared").advise("run `rowferry prepare` first"));
     }
     // Under `full`, a table that has ended would be copied anew.
-    let (open, ended): (Vec<_>, Vec<_>) =
-        plan.routes.iter().partition(|route| route.claim.state.copy.is_some() || version.pipeline.mode != Mode::Full);
+    let has_ended = |state: &TableState| state.loaded && state.copy.is_none() && version.pipeline.mode == Mode::Full;
+    let (ended, open): (Vec<_>, Vec<_>) = plan.routes.iter().partition(|route| has_ended(&route.claim.state));
     let tables = open.iter().filter(|_| !ended.is_empty()).map(|route| route.label.clone()).collect();
     let mut report = Report::new(&version.pipeline.name);
     if open.is_empty() {

@@ -68,6 +68,8 @@ pub struct Writing {
     /// Whether reading a row back is cheaper than staging it, and gives exactly what is stored.
     pub compares_reloads: bool,
     pub has_foreign_keys: bool,
+    /// Whether a new table can be made, and given its indexes, inside a commit.
+    pub alters_in_commits: bool,
     /// The size of a large table's chunks, at the source.
     pub chunk_bytes: u64,
     /// The least time between two commits of a stream.
@@ -79,6 +81,7 @@ impl Writing {
         always_staged: false,
         compares_reloads: true,
         has_foreign_keys: true,
+        alters_in_commits: true,
         chunk_bytes: CHUNK_BYTES,
         commit_interval: Duration::ZERO,
     };

@@ -67,6 +67,9 @@ pub struct Listed {
 pub trait Catalog: Send + Sync {
     fn server(&self) -> &Server;
 
+    /// Opens connections ahead of their use. Whatever goes wrong shows then.
+    async fn warm_up(&self, _connections: usize) {}
+
     /// The names of the server's databases.
     async fn databases(&self) -> Result<Vec<String>>;
 

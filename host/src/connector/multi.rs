@@ -56,6 +56,13 @@ impl Multi {
         };
         Ok(Self { server, members: Arc::new(members) })
     }
+
+    /// Each member's scans.
+    fn share_out(&self, scans: &[&Scan]) -> Vec<Vec<Scan>> {
+        let mut shares = vec![Vec::new(); self.members.len()];
+        scans.iter().map(|scan| localise(&self.members, scan)).for_each(|(place, scan)| shares[place].push(scan));
+        shares
+    }
 }
 
 #[async_trait]
@@ -119,9 +126,11 @@ impl Source for Multi {
         self.members[0].1.chunk_key(table)
     }
 
-    async fn probe(&self, scan: &Scan) -> Result<()> {
-        let (place, scan) = localise(&self.members, scan);
-        self.members[place].1.probe(&scan).await
+    async fn probe(&self, scans: &[&Scan]) -> Result<()> {
+        for ((_, source), own) in self.members.iter().zip(self.share_out(scans)) {
+            source.probe(&own.iter().collect::<Vec<_>>()).await?;
+        }
+        Ok(())
     }
 
     fn source_advice(&self) -> Vec<String> {
@@ -132,10 +141,9 @@ impl Source for Multi {
     }
 
     async fn snapshot(&self, scans: &[&Scan], options: SnapshotOptions<'_>) -> Result<Snapshot> {
-        let scans: Vec<_> = scans.iter().map(|scan| localise(&self.members, scan)).collect();
         let (mut all, mut readers) = (Snapshot::default(), Vec::new());
-        for (place, (name, source)) in self.members.iter().enumerate() {
-            let own: Vec<_> = scans.iter().filter(|(owner, _)| *owner == place).map(|(_, scan)| scan).collect();
+        for ((name, source), own) in self.members.iter().zip(self.share_out(scans)) {
+            let own: Vec<_> = own.iter().collect();
             let log = options.log.map(|log| super::log::name_on(name, log));
             let snapshot = if own.is_empty() {
                 Snapshot::default()

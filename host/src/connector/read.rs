@@ -76,8 +76,8 @@ pub trait Source: Catalog {
 
     fn chunk_key(&self, table: &Table) -> ChunkKey;
 
-    /// Fails if the scan would, for want of a privilege or over its filter. Reads no row.
-    async fn probe(&self, scan: &Scan) -> Result<()>;
+    /// Fails if one of the scans would, for want of a privilege or over its filter. Reads no row.
+    async fn probe(&self, scans: &[&Scan]) -> Result<()>;
 
     /// Server settings that slow a copy, each with its fix.
     fn source_advice(&self) -> Vec<String>;

@@ -99,6 +99,17 @@ pub trait Commit: Send {
 
     async fn merge(&mut self, merge: &Merge<'_>) -> Result<Merged>;
 
+    /// Only where [`Writing::alters_in_commits`](super::Writing). After an error that is not transient, the
+    /// transaction goes on without it.
+    async fn alter(&mut self, _ddl: &Ddl) -> Result<()> {
+        Err(Error::failed("this target changes tables only between commits"))
+    }
+
+    /// Fails now if these checks would fail the commit, where going on could hold a rival up.
+    async fn check(&mut self, _checks: &[Step]) -> Result<()> {
+        Ok(())
+    }
+
     /// Fails as [`Superseded`](crate::error::Kind::Superseded) if a record has moved on.
     async fn commit(self: Box<Self>, steps: &[Step]) -> Result<()>;
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::config::WriteMode;
 use crate::connector::log::name_on;
 use crate::connector::{Source, Target};
+use crate::engine::run::alterer::Alterer;
 use crate::engine::run::setup::{drop_old_stages, list_stages};
 use crate::error::{Error, Kind, Result, suggest};
 use crate::plan::Plan;
@@ -136,7 +137,7 @@ pub async fn reset(target: &dyn Target, pipeline: &str, tables: &[String]) -> Re
     Claim::save_all(&mut claims, target.begin().await?, chunks).await?;
     let stages = list_stages(target).await?;
     for claim in &claims {
-        drop_old_stages(target, claim, &stages).await?;
+        drop_old_stages(&mut Alterer::one_by_one(target), claim, &stages).await?;
     }
     Ok(claims.iter().map(|claim| claim.state.table.short(home)).collect())
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Ends;
 use super::columns::Chooser;
 use super::route::Route;
+use super::shape::Step;
 use super::shape::{Handling, Shape};
 use crate::config::WriteMode;
 use crate::schema::{ForeignKey, Index, IndexPart, TableKind, TableName, fit_name};
@@ -14,7 +15,7 @@ pub fn carry(route: &mut Route, ends: &Ends) {
     let design = ends.target.design();
     let shape = &route.shapes[0];
     // Rows that other rows of the table do not rule out at the source may repeat a unique value.
-    let fans_out = shape.steps.iter().any(|step| !step.transformer.declaration.fan_out.is_empty());
+    let fans_out = shape.steps.iter().any(Step::fans_out);
     let keeps_unique = route.is_exact_mirror() && route.shapes.len() == 1 && !fans_out;
     let whole = |columns: &[String]| columns.iter().map(IndexPart::whole).collect();
     let mut sources = shape.source.indexes.clone();

@@ -78,8 +78,7 @@ impl Planner<'_> {
                 .filter_map(|&output| if let Feed::Column(place, _) = shard.feeds[output] { Some(place) } else { None })
                 .collect()
         };
-        let own_key: Option<Vec<_>> =
-            source.key().iter().map(|name| scanned.iter().position(|column| column.name == *name)).collect();
+        let own_key: Option<Vec<_>> = source.key().iter().map(|name| crate::schema::place(scanned, name)).collect();
         let own_key = own_key.filter(|key| !key.is_empty());
         let (mut key_stages, mut needed) = trace(shape, shard, fed(), false);
         // A declared key may be unique only among the rows that pass, so the others must not delete by it.
@@ -129,10 +128,7 @@ impl Planner<'_> {
             }
         }
         Ok(Identity {
-            varies: shape
-                .steps
-                .iter()
-                .any(|step| step.transformer.declaration.filters || !step.transformer.declaration.fan_out.is_empty()),
+            varies: shape.steps.iter().any(|step| step.transformer.declaration.filters),
             cursor: if self.pipeline.mode == Mode::Incremental { Some(self.cursor(shape)?) } else { None },
             look_back: shape.settings.look_back,
             table: Table { name, ..source.clone() },

@@ -1,11 +1,14 @@
 //! What planning asks of the source's change log.
 
+use std::collections::HashMap;
+
+use super::identity::Identity;
 use super::route::Route;
 use super::{Ends, Plan};
 use crate::connector::log::{Capture, name_on};
 use crate::digest::digest;
 use crate::error::{Error, Result};
-use crate::progress::{ColumnOrigin, Ledger};
+use crate::progress::{ColumnOrigin, Follow, Ledger};
 use crate::schema::{Change, TableName};
 
 impl Ends {
@@ -38,6 +41,17 @@ impl Ends {
         ledger.log.state.as_ref().map_or_else(new, |log| log.name.clone())
     }
 
+    /// For each route, the [`Capture::coverage`] of its tables, if they all have one.
+    pub async fn coverages(&self, name: &str, routes: &[&Route]) -> Result<Vec<Option<String>>> {
+        let mut servers = HashMap::new();
+        for (server, capture) in self.source.captures() {
+            let tables = tables_on(routes.iter().copied(), server);
+            servers.insert(server, capture.coverage(&name_on(server, name), &tables).await?);
+        }
+        let of_table = |identity: &Identity| servers.get(&*identity.server)?.get(&identity.table.name).cloned();
+        Ok(routes.iter().map(|route| route.identities().iter().map(of_table).collect()).collect())
+    }
+
     /// Whether the source's history includes all that the target has, as after a failover.
     pub(super) async fn continues(&self, ledger: &Ledger) -> Result<bool> {
         let marks: Vec<_> =
@@ -58,20 +72,23 @@ pub fn tables_on<'a>(routes: impl IntoIterator<Item = &'a Route>, server: &str) 
     identities.filter(|identity| identity.server == server).map(|identity| identity.table.name.clone()).collect()
 }
 
-/// Notes a gap in each route whose changes the source is not keeping.
+/// Notes a gap in each route whose changes the source is not keeping, or has not always kept.
 pub(super) async fn find_gaps(routes: &mut [Route], ends: &Ends, name: &str) -> Result<()> {
-    for (server, capture) in ends.source.captures() {
-        let uncovered: std::collections::HashSet<_> =
-            capture.uncovered(&name_on(server, name), &tables_on(&*routes, server)).await?.into_iter().collect();
-        for route in routes
-            .iter_mut()
-            .filter(|route| tables_on([&**route], server).iter().any(|table| uncovered.contains(table)))
-        {
-            route.claim.state.copy.iter_mut().for_each(|copy| copy.bounds = None);
-            if let Some((follow, tracking)) = route.claim.state.follow.as_mut().zip(route.tracking.as_mut()) {
-                let why = "the replication slot is gone, or has not kept its changes";
-                (follow.lost, tracking.gap) = (Some(why.into()), Some(why.into()));
+    let coverages = ends.coverages(name, &routes.iter().collect::<Vec<_>>()).await?;
+    for (route, coverage) in routes.iter_mut().zip(coverages) {
+        let gap = |follow: Option<&Follow>| match (&coverage, follow) {
+            (None, _) => Some("the replication slot is gone, or has not kept its changes"),
+            (Some(now), Some(Follow { coverage, .. })) if !coverage.is_empty() && coverage != now => {
+                Some("it was out of the publication for a while")
             }
+            _ => None,
+        };
+        let state = &mut route.claim.state;
+        state.copy.iter_mut().filter(|copy| gap(copy.follow.as_ref()).is_some()).for_each(|copy| copy.bounds = None);
+        if let Some((follow, tracking)) = state.follow.as_mut().zip(route.tracking.as_mut())
+            && let Some(why) = gap(Some(&*follow).filter(|_| tracking.gap.is_none()))
+        {
+            (follow.lost, tracking.gap) = (Some(why.into()), Some(why.into()));
         }
     }
     Ok(())

@@ -24,7 +24,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use columns::{Chooser, Output};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::try_join_all;
 pub use log::tables_on;
 pub use metadata::{CHANGED_AT, DELETED, OP};
 pub use outline::Outline;
@@ -39,6 +39,9 @@ use crate::connector::{self, Source, Step, Target};
 use crate::error::{Error, Kind, Result};
 use crate::progress::{Ledger, PipelineState};
 use crate::schema::{Table, TableName};
+
+/// Fewer are not worth another connection.
+const ROUTES_PER_PROBE: usize = 32;
 
 /// A pipeline's open databases.
 #[derive(Clone)]
@@ -257,8 +260,8 @@ impl Plan {
                 Err(error) => return Err(error.about(&route.label)),
             }
         }
-        let probes: Vec<_> = planned.iter().map(|route| route.probe(ends)).collect();
-        stream::iter(probes).buffered(pipeline.limits.workers.get()).try_collect::<()>().await?;
+        let each = planned.len().div_ceil(pipeline.limits.workers.get()).max(ROUTES_PER_PROBE);
+        try_join_all(planned.chunks(each).map(|routes| route::probe(routes, ends))).await?;
         planner.guard.store(&mut state, scope.accepting);
         let waiting = planner.waiting;
         Ok(Self {

@@ -3,6 +3,7 @@
 use super::Ends;
 use super::route::Route;
 use super::shape::Handling;
+use super::shape::Step;
 use crate::batch::holds;
 use crate::config::WriteMode;
 use crate::connector::Bound;
@@ -53,7 +54,7 @@ impl Route {
             return None;
         };
         let only_merges = self.write.mirrors() || self.write == WriteMode::Upsert && self.tracking.is_none();
-        let fans_out = shape.steps.iter().any(|step| !step.transformer.declaration.fan_out.is_empty());
+        let fans_out = shape.steps.iter().any(Step::fans_out);
         if !(self.staged && design.writing().compares_reloads && only_merges)
             || self.recopies
             || fans_out
@@ -62,11 +63,7 @@ impl Route {
             return None;
         }
         // The merge of a parent could delete or change rows that were found equal.
-        if existing
-            .foreign_keys
-            .iter()
-            .any(|key| self.claim.state.foreign_keys.iter().all(|ours| ours.name != key.name))
-        {
+        if self.users_foreign_keys().next().is_some() {
             return None;
         }
         let in_target = |name: &String| {

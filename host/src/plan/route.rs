@@ -10,7 +10,7 @@ use super::{Comparison, Ends};
 use crate::config::{Deletes, WriteMode};
 use crate::error::{Error, Kind, Result};
 use crate::progress::Claim;
-use crate::schema::{Ddl, Table};
+use crate::schema::{Ddl, ForeignKey, Table};
 
 pub struct Route {
     /// The target table's name, as users write it.
@@ -77,22 +77,27 @@ impl Route {
         self.write.mirrors() && self.deletes != Deletes::Ignore
     }
 
+    /// Those of the target table that rowferry did not make.
+    pub fn users_foreign_keys(&self) -> impl Iterator<Item = &ForeignKey> {
+        let keys = self.existing.iter().flat_map(|table| &table.foreign_keys);
+        keys.filter(|key| self.claim.state.foreign_keys.iter().all(|ours| ours.name != key.name))
+    }
+
     pub fn estimated_rows(&self) -> u64 {
         self.shards.iter().map(|shard| shard.estimated_rows).sum()
     }
 
-    /// Asks the servers what only they know: privileges, the `where`, and unknown types.
-    pub(super) async fn probe(&self, ends: &Ends) -> Result<()> {
-        let refused = |error: Error| error.about(&self.label).with_kind(Kind::Usage);
-        for shard in &self.shards {
-            ends.source.probe(&shard.scan).await.map_err(refused)?;
-        }
+    fn refusal(&self, error: Error) -> Error {
+        error.about(&self.label).with_kind(Kind::Usage)
+    }
+
+    async fn probe_types(&self, ends: &Ends) -> Result<()> {
         for (column, _) in
             self.table.columns.iter().zip(&self.outputs).filter(|(_, output)| output.chooser != Chooser::BuiltIn)
         {
             let is_known = column.native.is_empty() || ends.target.design().portable(&column.native).is_some();
-            if !is_known && !ends.target.has_type(&column.native).await.map_err(refused)? {
-                return Err(refused(Error::usage(format!(
+            if !is_known && !ends.target.has_type(&column.native).await.map_err(|error| self.refusal(error))? {
+                return Err(self.refusal(Error::usage(format!(
                     "column {}: the target has no type `{}`",
                     column.name, column.native
                 ))));
@@ -100,4 +105,20 @@ impl Route {
         }
         Ok(())
     }
+}
+
+/// Asks the servers what only they know: privileges, each `where`, and unknown types.
+pub(super) async fn probe(routes: &[Route], ends: &Ends) -> Result<()> {
+    let scans = || routes.iter().flat_map(|route| route.shards.iter().map(move |shard| (route, &shard.scan)));
+    let all: Vec<_> = scans().map(|(_, scan)| scan).collect();
+    // Only one at a time shows which table is at fault.
+    if ends.source.probe(&all).await.is_err() {
+        for (route, scan) in scans().collect::<Vec<_>>() {
+            ends.source.probe(&[scan]).await.map_err(|error| route.refusal(error))?;
+        }
+    }
+    for route in routes {
+        route.probe_types(ends).await?;
+    }
+    Ok(())
 }

@@ -50,6 +50,12 @@ pub struct Step {
     pub print: String,
 }
 
+impl Step {
+    pub fn fans_out(&self) -> bool {
+        !self.transformer.declaration.fan_out.is_empty()
+    }
+}
+
 pub struct Shape {
     pub source: Table,
     pub settings: Settings,
@@ -260,9 +266,8 @@ impl Planner<'_> {
             serde_json::json!([prints, settings.filter.as_ref().map(|given| &given.value), columns, dropped, rename])
                 .to_string(),
         );
-        let key_is_index = settings.key.is_none()
-            && source.key() != source.primary_key
-            && !steps.iter().any(|step| !step.transformer.declaration.fan_out.is_empty());
+        let key_is_index =
+            settings.key.is_none() && source.key() != source.primary_key && !steps.iter().any(Step::fans_out);
         Ok(Shape { source, settings, visible, mapper, steps, applied, flows, key, key_is_index, fingerprint })
     }
 

@@ -15,6 +15,9 @@ pub(super) const LOG_ITEM: &str = "log";
 pub struct Follow {
     pub revision: String,
     pub marks: Marks,
+    /// What the server said of keeping the table's changes, when its copy began.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub coverage: String,
     /// Whether the table also has everything before the positions in the [`LogState`].
     pub joined: bool,
     /// By shard.

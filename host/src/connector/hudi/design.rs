@@ -39,6 +39,7 @@ impl Design for HudiDesign {
             always_staged: true,
             compares_reloads: false,
             has_foreign_keys: false,
+            alters_in_commits: false,
             chunk_bytes: self.0.file_size as u64 * 3,
             commit_interval: self.0.commit_interval,
         }

@@ -57,16 +57,18 @@ impl Source for Hudi {
         ChunkKey::default()
     }
 
-    async fn probe(&self, scan: &Scan) -> Result<()> {
-        let unreadable = block_in_place(|| self.view(&scan.table))?.unreadable;
-        match scan.columns.iter().find(|column| unreadable.contains(&column.name)) {
-            Some(column) => {
-                Err(Error::usage(format!("rowferry cannot read column {} of this Hudi table", column.name))
-                    .advise("leave it out with `drop_columns`"))
+    async fn probe(&self, scans: &[&Scan]) -> Result<()> {
+        scans.iter().try_for_each(|scan| {
+            let unreadable = block_in_place(|| self.view(&scan.table))?.unreadable;
+            match scan.columns.iter().find(|column| unreadable.contains(&column.name)) {
+                Some(column) => {
+                    Err(Error::usage(format!("rowferry cannot read column {} of this Hudi table", column.name))
+                        .advise("leave it out with `drop_columns`"))
+                }
+                None if scan.filter.is_some() => only_whole(),
+                None => Ok(()),
             }
-            None if scan.filter.is_some() => only_whole(),
-            None => Ok(()),
-        }
+        })
     }
 
     fn source_advice(&self) -> Vec<String> {
@@ -74,9 +76,7 @@ impl Source for Hudi {
     }
 
     async fn snapshot(&self, scans: &[&Scan], options: SnapshotOptions<'_>) -> Result<Snapshot> {
-        for scan in scans {
-            self.probe(scan).await?;
-        }
+        self.probe(scans).await?;
         let groups = block_in_place(|| {
             scans.iter().map(|scan| Ok((scan.table.clone(), self.groups(&scan.table)?))).collect::<Result<_>>()
         })?;

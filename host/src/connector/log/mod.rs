@@ -28,6 +28,8 @@ pub fn name_on(server: &str, name: &str) -> String {
     if server.is_empty() { name.to_owned() } else { format!("{name}_{:.6}", crate::digest::digest(server)) }
 }
 
+pub type Coverage = std::collections::HashMap<TableName, String>;
+
 /// One server's log. `name` tells this pipeline's objects on the server from all others.
 #[async_trait]
 pub trait Capture: Send + Sync {
@@ -43,8 +45,9 @@ pub trait Capture: Send + Sync {
     /// What [`Self::cover`] creates on the server, as statements.
     fn footprint(&self, name: &str, tables: &[TableName]) -> Vec<String>;
 
-    /// Those of these tables whose changes the server is not keeping for this pipeline.
-    async fn uncovered(&self, name: &str, tables: &[TableName]) -> Result<Vec<TableName>>;
+    /// Those of these tables whose changes the server is keeping for this pipeline, each with a text that is another
+    /// after a break.
+    async fn coverage(&self, name: &str, tables: &[TableName]) -> Result<Coverage>;
 
     /// Makes the server keep the changes of these tables and, with `only`, of no others.
     async fn cover(&self, name: &str, tables: &[TableName], only: bool) -> Result<()>;

@@ -48,16 +48,71 @@ pub async fn describe(mysql: &MySql, session: &mut Lease, names: &[TableName]) -
         let mut look = Look { mysql, session, schema, names, tables: BTreeMap::new(), counters: BTreeMap::new() };
         look.add_tables().await?;
         if !look.tables.is_empty() {
-            look.add_columns().await?;
-            look.add_indexes().await?;
-            look.add_foreign_keys().await?;
-            look.add_checks_and_triggers().await?;
+            let checks = if mysql.mariadb { MARIADB_CHECKS } else { CHECKS };
+            let queries = [COLUMNS, INDEXES, KEY_COLUMNS, checks, TRIGGERS].map(|view| look.query(&view));
+            let [columns, indexes, key_columns, checks, triggers] = look.session.query_each(queries).await?;
+            look.add_columns(columns);
+            look.add_indexes(indexes);
+            look.add_foreign_keys(key_columns).await?;
+            look.add_checks(checks);
+            look.each(triggers, |table, row| table.unportable.push(format!("trigger {}", row.text(1))));
         }
         described.extend(look.tables.into_values());
     }
     described.retain(|table| names.contains(&table.name) || mysql.tables_ignore_case);
     Ok(described)
 }
+
+/// Of information_schema. The first field is a table's name.
+struct View {
+    name: &'static str,
+    schema_field: &'static str,
+    fields: &'static str,
+    rest: &'static str,
+}
+
+const COLUMNS: View = View {
+    name: "columns",
+    schema_field: "table_schema",
+    fields: "table_name, column_name, column_type, is_nullable, column_default, extra, collation_name, column_comment, column_key",
+    rest: "ORDER BY ordinal_position",
+};
+const INDEXES: View = View {
+    name: "statistics",
+    schema_field: "table_schema",
+    fields: "table_name, index_name, non_unique, column_name, sub_part, collation, index_type",
+    rest: "ORDER BY index_name, seq_in_index",
+};
+const KEY_COLUMNS: View = View {
+    name: "key_column_usage",
+    schema_field: "table_schema",
+    fields: "table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name",
+    rest: "AND referenced_table_name IS NOT NULL ORDER BY constraint_name, ordinal_position",
+};
+const KEY_ACTIONS: View = View {
+    name: "referential_constraints",
+    schema_field: "constraint_schema",
+    fields: "table_name, constraint_name, delete_rule, update_rule",
+    rest: "",
+};
+const CHECKS: View = View {
+    name: "table_constraints",
+    schema_field: "table_schema",
+    fields: "table_name, constraint_name",
+    rest: "AND constraint_type = 'CHECK'",
+};
+const MARIADB_CHECKS: View = View {
+    name: "check_constraints",
+    schema_field: "constraint_schema",
+    fields: "table_name, constraint_name, check_clause",
+    rest: "",
+};
+const TRIGGERS: View = View {
+    name: "triggers",
+    schema_field: "event_object_schema",
+    fields: "event_object_table, trigger_name",
+    rest: "",
+};
 
 /// A look at some tables of one database.
 struct Look<'a> {
@@ -71,24 +126,19 @@ struct Look<'a> {
 }
 
 impl Look<'_> {
-    /// Calls `add` with each row of a view and its table, whose name is the row's first field.
-    async fn each(
-        &mut self,
-        view: &str,
-        schema_field: &str,
-        fields: &str,
-        rest: &str,
-        mut add: impl FnMut(&mut Table, &TextRow) + Send,
-    ) -> Result<()> {
+    fn query(&self, View { name, schema_field, fields, rest }: &View) -> String {
         let name_field = fields.split(',').next().unwrap_or_default();
-        let sql = format!(
-            "SELECT {fields} FROM information_schema.{view} WHERE {schema_field} = {} AND {name_field} IN ({}) {rest}",
+        format!(
+            "SELECT {fields} FROM information_schema.{name} WHERE {schema_field} = {} AND {name_field} IN ({}) {rest}",
             self.schema, self.names
-        );
-        for row in self.session.query(&sql).await? {
+        )
+    }
+
+    /// Calls `add` with each row of a view and its table.
+    fn each(&mut self, rows: Vec<TextRow>, mut add: impl FnMut(&mut Table, &TextRow)) {
+        for row in rows {
             self.tables.get_mut(row.text(0)).into_iter().for_each(|table| add(table, &row));
         }
-        Ok(())
     }
 
     async fn add_tables(&mut self) -> Result<()> {
@@ -123,11 +173,10 @@ impl Look<'_> {
         Ok(())
     }
 
-    async fn add_columns(&mut self) -> Result<()> {
-        let fields = "table_name, column_name, column_type, is_nullable, column_default, extra, collation_name, column_comment, column_key";
+    fn add_columns(&mut self, rows: Vec<TextRow>) {
         let (mariadb, counters) = (self.mysql.mariadb, std::mem::take(&mut self.counters));
         let is_target = self.mysql.role == Role::Target;
-        self.each("columns", "table_schema", fields, "ORDER BY ordinal_position", |table, row| {
+        self.each(rows, |table, row| {
             let native = row
                 .text(2)
                 .rsplit_once(" /*")
@@ -156,13 +205,11 @@ impl Look<'_> {
                 comment: row.non_empty(7),
                 ..Column::new(row.text(1), ty, native)
             });
-        })
-        .await
+        });
     }
 
-    async fn add_indexes(&mut self) -> Result<()> {
-        let fields = "table_name, index_name, non_unique, column_name, sub_part, collation, index_type";
-        self.each("statistics", "table_schema", fields, "ORDER BY index_name, seq_in_index", |table, row| {
+    fn add_indexes(&mut self, rows: Vec<TextRow>) {
+        self.each(rows, |table, row| {
             if table.indexes.last().is_none_or(|index| index.name != row.text(1)) {
                 table.indexes.push(Index { name: row.text(1).to_owned(), unique: !row.flag(2), parts: Vec::new() });
             }
@@ -174,8 +221,7 @@ impl Look<'_> {
                 .to_owned();
             let part = IndexPart { column, descending: row.text(5) == "D", prefix: row.number(4) };
             table.indexes.last_mut().into_iter().for_each(|index| index.parts.push(part.clone()));
-        })
-        .await?;
+        });
         for table in self.tables.values_mut() {
             table.primary_key.retain(|_| table.indexes.is_empty());
             for index in std::mem::take(&mut table.indexes) {
@@ -193,13 +239,10 @@ impl Look<'_> {
             // Some warehouses call a key's columns nullable.
             table.columns.iter_mut().for_each(|column| column.nullable &= !table.primary_key.contains(&column.name));
         }
-        Ok(())
     }
 
-    async fn add_foreign_keys(&mut self) -> Result<()> {
-        let fields = "table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name";
-        let rest = "AND referenced_table_name IS NOT NULL ORDER BY constraint_name, ordinal_position";
-        self.each("key_column_usage", "table_schema", fields, rest, |table, row| {
+    async fn add_foreign_keys(&mut self, key_columns: Vec<TextRow>) -> Result<()> {
+        self.each(key_columns, |table, row| {
             if table.foreign_keys.last().is_none_or(|key| key.name != row.text(1)) {
                 table.foreign_keys.push(ForeignKey {
                     name: row.text(1).to_owned(),
@@ -211,23 +254,16 @@ impl Look<'_> {
                 key.columns.push(row.text(2).to_owned());
                 key.parent_columns.push(row.text(5).to_owned());
             }
-        })
-        .await?;
+        });
         if self.tables.values().all(|table| table.foreign_keys.is_empty()) {
             return Ok(());
         }
-        self.each(
-            "referential_constraints",
-            "constraint_schema",
-            "table_name, constraint_name, delete_rule, update_rule",
-            "",
-            |table, row| {
-                for key in table.foreign_keys.iter_mut().filter(|key| key.name == row.text(1)) {
-                    (key.on_delete, key.on_update) = (row.text(2).to_owned(), row.text(3).to_owned());
-                }
-            },
-        )
-        .await?;
+        let actions = self.session.query(&self.query(&KEY_ACTIONS)).await?;
+        self.each(actions, |table, row| {
+            for key in table.foreign_keys.iter_mut().filter(|key| key.name == row.text(1)) {
+                (key.on_delete, key.on_update) = (row.text(2).to_owned(), row.text(3).to_owned());
+            }
+        });
         // MariaDB shows that view only to a user with more than SELECT.
         for table in
             self.tables.values_mut().filter(|table| table.foreign_keys.iter().any(|key| key.on_delete.is_empty()))
@@ -239,38 +275,14 @@ impl Look<'_> {
         Ok(())
     }
 
-    async fn add_checks_and_triggers(&mut self) -> Result<()> {
-        let check = |table: &mut Table, row: &TextRow| {
+    fn add_checks(&mut self, rows: Vec<TextRow>) {
+        self.each(rows, |table, row| {
             let is_json = row.text(2) == format!("json_valid({})", super::quote(row.text(1)));
             match table.column_mut(row.text(1)).filter(|column| is_json && column.native == "longtext") {
                 Some(column) => (column.ty, column.native) = (Type::Json, "json".into()),
                 None => table.unportable.push(format!("check {}", row.text(1))),
             }
-        };
-        match self.mysql.mariadb {
-            true => {
-                self.each(
-                    "check_constraints",
-                    "constraint_schema",
-                    "table_name, constraint_name, check_clause",
-                    "",
-                    check,
-                )
-                .await?
-            }
-            false => {
-                self.each(
-                    "table_constraints",
-                    "table_schema",
-                    "table_name, constraint_name",
-                    "AND constraint_type = 'CHECK'",
-                    check,
-                )
-                .await?
-            }
-        }
-        let trigger = |table: &mut Table, row: &TextRow| table.unportable.push(format!("trigger {}", row.text(1)));
-        self.each("triggers", "event_object_schema", "event_object_table, trigger_name", "", trigger).await
+        });
     }
 }
 

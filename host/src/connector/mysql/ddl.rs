@@ -14,13 +14,11 @@ pub fn statements(mysql: &MySql, Ddl { table: name, change }: &Ddl) -> Vec<Strin
         // The key is there from the start: InnoDB stores rows in its order.
         Change::SealStage { .. } => Vec::new(),
         Change::AddPrimaryKey(columns) => alter(format!("ADD {}", ddl::primary_key(mysql, columns))),
-        // TRUNCATE would commit.
-        Change::CreateScratch { scratch, .. } => {
-            vec![
-                create(mysql, scratch).replacen("TABLE", "TEMPORARY TABLE IF NOT EXISTS", 1),
-                format!("DELETE FROM {table}"),
-            ]
-        }
+        // TRUNCATE would commit, and DELETE takes as long as the rows did to load.
+        Change::CreateScratch { scratch, .. } => vec![
+            format!("DROP TEMPORARY TABLE IF EXISTS {table}"),
+            create(mysql, scratch).replacen("TABLE", "TEMPORARY TABLE", 1),
+        ],
         Change::RenameColumn { old, new } => alter(ddl::rename_column(mysql, old, new)),
         Change::DropStage => vec![format!("DROP TABLE IF EXISTS {table}")],
         Change::AddColumn(column) => alter(format!("ADD COLUMN {}", definition(mysql, column))),

@@ -5,7 +5,7 @@ use rowferry_value::decimal;
 
 use super::{MySql, ddl, fit};
 use crate::connector::sql::native::NativeType;
-use crate::connector::{Design, Rules};
+use crate::connector::{Design, Rules, Writing};
 use crate::schema::{Cell, Column, Ddl, Engine, Table, Type};
 
 /// 0001-01-01 to 9999-12-31.
@@ -85,6 +85,10 @@ pub fn refuses(ty: Type, cell: Cell<'_>) -> Option<&'static str> {
 }
 
 impl Design for MySql {
+    fn writing(&self) -> Writing {
+        Writing { alters_in_commits: false, ..Writing::SERVER }
+    }
+
     fn rules(&self) -> Rules {
         Rules {
             name_limit: (64, usize::MAX),

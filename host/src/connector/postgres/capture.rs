@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use pgwire_replication::ReplicationConfig;
 
 use super::{Postgres, stream};
-use crate::connector::log::{Capture, Followed, Log, Mark, Position};
-use crate::connector::sql::{Dialect, Lease, Pool, Session, join};
+use crate::connector::log::{Capture, Coverage, Followed, Log, Mark, Position};
+use crate::connector::sql::{Dialect, Lease, Pool, Session, TextRow, join};
 use crate::error::{Error, Result};
 use crate::schema::TableName;
 
@@ -55,15 +55,18 @@ pub async fn mark(snapshot: &mut dyn Session, from: Position) -> Result<Mark> {
 }
 
 impl PgCapture {
-    /// `None` if there is no publication.
-    async fn published(&self, session: &mut Lease, name: &str) -> Result<Option<Vec<TableName>>> {
+    /// `None` if there is no publication. A table that is taken out and put back gets another oid there.
+    async fn published(&self, session: &mut Lease, name: &str) -> Result<Option<Coverage>> {
         let sql = format!(
-            "SELECT schemaname, tablename FROM pg_publication p LEFT JOIN pg_publication_tables t USING (pubname) WHERE pubname = {}",
+            "SELECT schemaname, tablename, concat(p.oid, ':', (
+               SELECT r.oid FROM pg_publication_rel r JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
+               WHERE prpubid = p.oid AND nspname = schemaname AND relname = tablename))
+             FROM pg_publication p LEFT JOIN pg_publication_tables t USING (pubname) WHERE pubname = {}",
             Postgres.string(name)
         );
         let rows = session.query(&sql).await?;
-        Ok((!rows.is_empty())
-            .then(|| rows.iter().filter_map(|row| Some(TableName::new(row.get(0)?, row.get(1)?))).collect()))
+        let table = |row: &TextRow| Some((TableName::new(row.get(0)?, row.get(1)?), row.text(2).to_owned()));
+        Ok((!rows.is_empty()).then(|| rows.iter().filter_map(table).collect()))
     }
 
     /// The tables' owner may have made the publication, with settings that leave changes out.
@@ -163,12 +166,11 @@ impl Capture for PgCapture {
         ]
     }
 
-    async fn uncovered(&self, name: &str, tables: &[TableName]) -> Result<Vec<TableName>> {
+    async fn coverage(&self, name: &str, _: &[TableName]) -> Result<Coverage> {
         let session = &mut self.pool.get().await?;
         self.check_publication(session, name).await?;
-        let published = self.published(session, name).await?.unwrap_or_default();
-        let has_slot = slot_start(session, name).await?.is_some();
-        Ok(tables.iter().filter(|table| !has_slot || !published.contains(table)).cloned().collect())
+        let (published, start) = (self.published(session, name).await?, slot_start(session, name).await?);
+        Ok(start.and(published).unwrap_or_default())
     }
 
     async fn cover(&self, name: &str, tables: &[TableName], only_these: bool) -> Result<()> {
@@ -180,9 +182,9 @@ impl Capture for PgCapture {
             self.change(session, &creation[0]).await?;
             return session.query(&creation[1]).await.map(drop);
         };
-        let new: Vec<_> = tables.iter().filter(|table| !published.contains(table)).cloned().collect();
+        let new: Vec<_> = tables.iter().filter(|table| !published.contains_key(table)).cloned().collect();
         let unwanted: Vec<_> =
-            published.iter().filter(|table| only_these && !tables.contains(table)).cloned().collect();
+            published.keys().filter(|table| only_these && !tables.contains(table)).cloned().collect();
         if !new.is_empty() {
             self.change(session, &format!("ALTER PUBLICATION {publication} ADD TABLE {}", only(&new))).await?;
         }

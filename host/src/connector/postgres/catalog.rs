@@ -125,9 +125,11 @@ pub async fn describe(session: &mut Lease, names: &[TableName]) -> Result<Vec<Ta
     }
     if !tables.is_empty() {
         let oids = join(tables.keys(), u32::to_string);
-        add_columns(session, &oids, &mut tables).await?;
-        add_indexes(session, &oids, &mut tables).await?;
-        add_constraints(session, &oids, &mut tables).await?;
+        let queries = [columns_query, indexes_query, constraints_query].map(|query| query(&oids));
+        let [columns, indexes, constraints] = session.query_each(queries).await?;
+        add_columns(session, columns, &mut tables).await?;
+        add_indexes(indexes, &mut tables);
+        add_constraints(constraints, &mut tables);
     }
     let mut unpublishable: Vec<_> = tables.values_mut().filter(|table| has_generated_identity(table)).collect();
     if !unpublishable.is_empty() && session.query_row("SHOW server_version_num").await?.number(0) >= Some(180_000) {
@@ -149,8 +151,8 @@ fn owner<'a>(tables: &'a mut Tables, row: &TextRow) -> &'a mut Table {
     tables.entry(row.number(0).unwrap_or(0)).or_default()
 }
 
-async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Result<()> {
-    let sql = format!(
+fn columns_query(oids: &str) -> String {
+    format!(
         "SELECT a.attrelid, a.attname, format_type(base.oid, base.modifier), base.is_array, base.is_local, NOT a.attnotnull,
            pg_get_expr(d.adbin, d.adrelid), a.attgenerated <> '', col_description(a.attrelid, a.attnum),
            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND deptype = 'n'),
@@ -183,9 +185,12 @@ async fn add_columns(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
            WHEN pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%' THEN (
              SELECT min(refobjid) FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND deptype = 'n') END
          WHERE a.attrelid IN ({oids}) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attrelid, a.attnum"
-    );
+    )
+}
+
+async fn add_columns(session: &mut Lease, rows: Vec<TextRow>, tables: &mut Tables) -> Result<()> {
     let mut positions = Vec::new();
-    for row in session.query(&sql).await? {
+    for row in rows {
         let table = owner(tables, &row);
         let mut column = column(&row);
         let name = &column.name;
@@ -255,15 +260,18 @@ fn column_names(table: &str, numbers: &str) -> String {
     )
 }
 
-async fn add_indexes(session: &mut Lease, oids: &str, tables: &mut Tables) -> Result<()> {
+fn indexes_query(oids: &str) -> String {
     let columns = column_names("i.indrelid", "(i.indkey::int2[])[0:i.indnkeyatts - 1]");
-    let sql = format!(
+    format!(
         "SELECT i.indrelid, c.relname, i.indisprimary, i.indisunique, {columns}, i.indoption,
            i.indexprs IS NULL AND i.indpred IS NULL AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'btree'),
            CASE (SELECT relreplident FROM pg_class WHERE oid = i.indrelid) WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END, i.indimmediate
          FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid WHERE i.indrelid IN ({oids}) AND i.indisvalid ORDER BY c.relname"
-    );
-    for row in session.query(&sql).await? {
+    )
+}
+
+fn add_indexes(rows: Vec<TextRow>, tables: &mut Tables) {
+    for row in rows {
         let table = owner(tables, &row);
         match &mut table.old_image {
             _ if row.flag(2) && !row.flag(8) => table.old_image = OldImage::Unusable("its primary key is deferrable"),
@@ -284,12 +292,11 @@ async fn add_indexes(session: &mut Lease, oids: &str, tables: &mut Tables) -> Re
             table.indexes.push(Index { name: row.text(1).to_owned(), unique: row.flag(3), parts: parts.collect() });
         }
     }
-    Ok(())
 }
 
-async fn add_constraints(session: &mut Lease, oids: &str, tables: &mut Tables) -> Result<()> {
+fn constraints_query(oids: &str) -> String {
     let (columns, parent_columns) = (column_names("k.conrelid", "k.conkey"), column_names("k.confrelid", "k.confkey"));
-    let sql = format!(
+    format!(
         "SELECT k.conrelid, k.conname::text, k.contype::text, {columns}, {parent_columns}, n.nspname::text, p.relname::text,
            k.confdeltype::text, k.confupdtype::text, k.condeferrable
          FROM pg_constraint k LEFT JOIN pg_class p ON p.oid = k.confrelid LEFT JOIN pg_namespace n ON n.oid = p.relnamespace
@@ -298,7 +305,10 @@ async fn add_constraints(session: &mut Lease, oids: &str, tables: &mut Tables) -
            WHERE tgrelid IN ({oids}) AND NOT tgisinternal
          UNION ALL SELECT polrelid, polname, 'policy', NULL, NULL, NULL, NULL, NULL, NULL, NULL FROM pg_policy WHERE polrelid IN ({oids})
          ORDER BY 2"
-    );
+    )
+}
+
+fn add_constraints(rows: Vec<TextRow>, tables: &mut Tables) {
     let action = |code: &str| match code {
         "r" => "RESTRICT",
         "c" => "CASCADE",
@@ -306,7 +316,7 @@ async fn add_constraints(session: &mut Lease, oids: &str, tables: &mut Tables) -
         "d" => "SET DEFAULT",
         _ => "NO ACTION",
     };
-    for row in session.query(&sql).await? {
+    for row in rows {
         let (table, name) = (owner(tables, &row), row.text(1));
         match row.text(2) {
             "f" => table.foreign_keys.push(ForeignKey {
@@ -323,5 +333,4 @@ async fn add_constraints(session: &mut Lease, oids: &str, tables: &mut Tables) -
         }
         table.unportable.extend(row.flag(9).then(|| format!("deferral of constraint {name}")));
     }
-    Ok(())
 }

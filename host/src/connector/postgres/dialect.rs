@@ -54,6 +54,10 @@ impl Dialect for Postgres {
         "BEGIN ISOLATION LEVEL READ COMMITTED"
     }
 
+    fn by_itself(&self, sql: String) -> String {
+        format!("BEGIN; {sql}; COMMIT")
+    }
+
     fn share_lock(&self) -> &'static str {
         " FOR SHARE"
     }

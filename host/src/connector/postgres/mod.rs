@@ -85,8 +85,11 @@ impl Driver for Postgres {
 
     async fn physical_bounds(&self, session: &mut dyn Session, scan: &Scan, chunks: u64) -> Result<Vec<Bound>> {
         let table = self.string(&self.table(&scan.table));
-        let size =
-            session.query(&format!("SELECT pg_relation_size({table}) / current_setting('block_size')::int")).await?;
+        // A grant on some columns does not cover it.
+        let sql = format!(
+            "SELECT pg_relation_size({table}) / current_setting('block_size')::int WHERE has_column_privilege({table}, 'ctid', 'SELECT')"
+        );
+        let size = session.query(&sql).await?;
         let pages: u64 = size.first().and_then(|row| row.number(0)).unwrap_or(0);
         let chunks = chunks.min(pages);
         Ok((1..chunks).map(|chunk| vec![format!("({},0)", pages * chunk / chunks)]).collect())

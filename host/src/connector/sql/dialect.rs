@@ -74,8 +74,18 @@ pub trait Dialect: Send + Sync {
         "BEGIN"
     }
 
+    /// A statement that keeps no lock while others of its round trip run.
+    fn by_itself(&self, sql: String) -> String {
+        sql
+    }
+
     /// Makes a SELECT see the latest commit and hold its rows until the next.
     fn share_lock(&self) -> &'static str;
+
+    /// The same, for rows that are about to change.
+    fn update_lock(&self) -> &'static str {
+        " FOR UPDATE"
+    }
 
     fn table(&self, name: &TableName) -> String {
         format!("{}.{}", self.quote(&name.schema), self.quote(&name.name))

@@ -1,5 +1,6 @@
 //! A connection on loan from a pool, and its transaction.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use deadpool::managed::Object;
@@ -10,7 +11,7 @@ use super::pool::Manager;
 use super::{Session, TextRow};
 use crate::batch::Batch;
 use crate::connector::Outlet;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::schema::Table;
 
 /// A borrowed connection. One that is dropped inside a transaction, after an error or in the middle
@@ -44,11 +45,15 @@ impl Lease {
         outcome
     }
 
+    fn begun<'a>(&mut self, sql: &'a str) -> Cow<'a, str> {
+        let sql = self.begin.take().map_or(sql.into(), |begin| Cow::from(format!("{begin}; {sql}")));
+        tracing::trace!(sql = &*sql, "sending");
+        sql
+    }
+
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {
-        let begun = self.begin.take().map(|begin| format!("{begin}; {sql}"));
-        let sql = begun.as_deref().unwrap_or(sql);
-        tracing::trace!(sql, "execute");
-        let outcome = self.session().execute(sql).await;
+        let sql = self.begun(sql);
+        let outcome = self.session().execute(&sql).await;
         self.settle(outcome)
     }
 
@@ -61,9 +66,19 @@ impl Lease {
     }
 
     pub async fn query(&mut self, sql: &str) -> Result<Vec<TextRow>> {
-        self.send_begin().await?;
-        let outcome = self.session().query(sql).await;
+        let sql = self.begun(sql);
+        let outcome = self.session().query(&sql).await;
         self.settle(outcome)
+    }
+
+    /// The rows of several queries, in one round trip. None of them may give a row that is just a NULL.
+    pub async fn query_each<const N: usize>(&mut self, queries: [String; N]) -> Result<[Vec<TextRow>; N]> {
+        let rows = self.query(&queries.join(";\nSELECT NULL;\n")).await?;
+        if rows.iter().filter(|row| row.0 == [None]).count() + 1 != N {
+            return Err(Error::failed("the server did not answer each statement of a request"));
+        }
+        let mut rows = rows.into_iter();
+        Ok(queries.map(|_| rows.by_ref().take_while(|row| row.0 != [None]).collect()))
     }
 
     /// The first row, or one of NULLs.
@@ -81,20 +96,15 @@ impl Lease {
     }
 
     pub async fn load(&mut self, table: &Table, batches: BoxStream<'_, Batch>) -> Result<()> {
-        self.send_begin().await?;
+        if let Some(begin) = self.begin.take() {
+            self.execute(begin).await?;
+        }
         let outcome = self.session().load(table, batches).await;
         self.settle(outcome)
     }
 
     pub fn begin(&mut self, begin: &'static str) {
         (self.in_transaction, self.begin) = (true, Some(begin));
-    }
-
-    async fn send_begin(&mut self) -> Result<()> {
-        match self.begin.take() {
-            Some(begin) => self.execute(begin).await.map(drop),
-            None => Ok(()),
-        }
     }
 
     /// Runs the last statements and commits.

@@ -10,7 +10,7 @@ const SCOPE: &str = "_rowferry_scope";
 
 pub const TRY: &str = "SAVEPOINT trying";
 pub const UNDO: &str = "ROLLBACK TO SAVEPOINT trying";
-const KEEP: &str = "RELEASE SAVEPOINT trying";
+pub const KEEP: &str = "RELEASE SAVEPOINT trying";
 
 struct Statements<'a> {
     dialect: &'a dyn Dialect,

@@ -107,6 +107,10 @@ impl Catalog for Database {
         &self.server
     }
 
+    async fn warm_up(&self, connections: usize) {
+        self.pool.warm_up(connections).await;
+    }
+
     async fn databases(&self) -> Result<Vec<String>> {
         self.pool.get().await?.query_column(self.driver.containers().0).await
     }
@@ -137,6 +141,19 @@ impl Catalog for Database {
 }
 
 const NAMES_PER_QUERY: usize = 500;
+const PACKET_BYTES: usize = 256 << 10;
+
+/// Joins statements, so that many take few round trips.
+fn packets(statements: Vec<String>) -> Vec<String> {
+    let mut packets: Vec<String> = Vec::new();
+    for statement in statements {
+        match packets.last_mut().filter(|packet| packet.len() + statement.len() < PACKET_BYTES) {
+            Some(packet) => packet.extend([";\n", &statement]),
+            None => packets.push(statement),
+        }
+    }
+    packets
+}
 
 /// A comma-separated list.
 pub fn join<T>(items: impl IntoIterator<Item = T>, spell: impl FnMut(T) -> String) -> String {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult, Timeouts};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -106,6 +106,13 @@ impl Pool {
     /// A connection that leaves the pool for good.
     pub async fn detach(&self) -> Result<Box<dyn Session>> {
         Ok(Object::take(self.object().await?))
+    }
+
+    /// It waits for no place in the pool, since it holds others meanwhile.
+    pub async fn warm_up(&self, connections: usize) {
+        let at_once = Timeouts { wait: Some(Duration::ZERO), ..Timeouts::new() };
+        let turns: Vec<_> = (0..connections).map_while(|_| self.turns.try_acquire().ok()).collect();
+        futures_util::future::join_all(turns.iter().map(|_| self.connections.timeout_get(&at_once))).await;
     }
 
     pub async fn close_idle(&self, idle_for: Duration) {

@@ -1,6 +1,6 @@
 //! Progress records as rows of one table.
 
-use super::{Dialect, Driver, Lease};
+use super::{Dialect, Driver, Lease, packets};
 use crate::connector::{Record, Step};
 use crate::error::{Error, Kind, Result};
 use crate::schema::{Column, Table, TableName, Type};
@@ -32,47 +32,49 @@ pub async fn read(session: &mut Lease, table: &str) -> Result<Vec<Record>> {
     Ok(rows.iter().map(record).collect())
 }
 
-/// Every statement names one whole key, so InnoDB locks no gap that another commit needs.
-pub async fn commit(dialect: &dyn Dialect, session: &mut Lease, table: &TableName, steps: &[Step]) -> Result<()> {
+/// Adds the new records, and locks the others unless they have moved on. Gives the statements that are left, which
+/// need no answer. Each names one whole key, so InnoDB locks no gap that another commit needs.
+pub async fn lock(
+    dialect: &dyn Dialect,
+    session: &mut Lease,
+    table: &TableName,
+    steps: &[Step],
+) -> Result<Vec<String>> {
     let table = dialect.table(table);
     let key = |pipeline: &str, item: &str| {
         format!("pipeline = {} AND item = {}", dialect.string(pipeline), dialect.string(item))
     };
-    // Deletes need no answer, so they travel with the COMMIT.
-    let (mut inserted, mut last) = (Vec::new(), Vec::new());
-    for step in steps {
-        let current = match step {
-            Step::Check { pipeline, item, epoch } => {
-                let sql = format!("SELECT epoch FROM {table} WHERE {}{}", key(pipeline, item), dialect.share_lock());
-                session.query_row(&sql).await?.number(0).unwrap_or(0) == *epoch
-            }
+    let (mut locks, mut expected, mut inserts, mut writes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (place, step) in steps.iter().enumerate() {
+        let mut lock = |key: &str, epoch: u64, manner: &str| {
+            locks.push(format!("SELECT {place}, epoch FROM {table} WHERE {key}{manner}"));
+            expected.extend((epoch > 0).then_some((place, epoch)));
+        };
+        match step {
+            Step::Check { pipeline, item, epoch } => lock(&key(pipeline, item), *epoch, dialect.share_lock()),
             Step::Put(Record { pipeline, item, epoch: 0, state }) => {
-                inserted.push(format!(
-                    "({}, {}, 1, {})",
-                    dialect.string(pipeline),
-                    dialect.string(item),
-                    dialect.string(state)
+                let [pipeline, item, state] = [pipeline, item, state].map(|text| dialect.string(text));
+                inserts.push(format!(
+                    "INSERT INTO {table} (pipeline, item, epoch, state) VALUES ({pipeline}, {item}, 1, {state})"
                 ));
-                true
             }
             Step::Put(Record { pipeline, item, epoch, state }) => {
-                let set = format!("UPDATE {table} SET epoch = epoch + 1, state = {}", dialect.string(state));
-                session.execute(&format!("{set} WHERE {} AND epoch = {epoch}", key(pipeline, item))).await? == 1
+                let (key, state) = (key(pipeline, item), dialect.string(state));
+                lock(&key, *epoch, dialect.update_lock());
+                writes.push(format!(
+                    "UPDATE {table} SET epoch = epoch + 1, state = {state} WHERE {key} AND epoch = {epoch}"
+                ));
             }
             Step::Delete { pipeline, item } => {
-                last.push(format!("DELETE FROM {table} WHERE {}", key(pipeline, item)));
-                true
+                writes.push(format!("DELETE FROM {table} WHERE {}", key(pipeline, item)))
             }
-        };
-        if !current {
-            return Err(Error::superseded());
         }
     }
-    for rows in inserted.chunks(100) {
-        let insert = session
-            .execute(&format!("INSERT INTO {table} (pipeline, item, epoch, state) VALUES {}", rows.join(", ")))
-            .await;
-        insert.map_err(|error| if error.kind() == Kind::Duplicate { Error::superseded() } else { error })?;
+    let mut found = Vec::new();
+    for packet in packets([locks, inserts].concat()) {
+        let rows = session.query(&packet).await;
+        found.extend(rows.map_err(|error| if error.kind() == Kind::Duplicate { Error::superseded() } else { error })?);
     }
-    session.commit(last).await
+    let is_current = found.iter().map(|row| row.number(0).zip(row.number(1))).eq(expected.into_iter().map(Some));
+    if is_current { Ok(writes) } else { Err(Error::superseded()) }
 }

@@ -17,6 +17,7 @@ pub trait Session: Send + Sync {
     /// Runs statements, and counts the rows that the last one changed.
     async fn execute(&mut self, sql: &str) -> Result<u64>;
 
+    /// Runs statements, and gives the rows of them all.
     async fn query(&mut self, sql: &str) -> Result<Vec<TextRow>>;
 
     /// Streams a query's rows into the outlet, as the types of its columns.

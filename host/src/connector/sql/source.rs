@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use rowferry_value::text;
 
 use super::reader::SqlReader;
-use super::{Database, Dialect, join, join_with};
+use super::{Database, Dialect, join, join_with, packets};
 use crate::batch::BatchSize;
 use crate::connector::log::Capture;
 use crate::connector::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Snapshot, SnapshotOptions, Source};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::schema::{Column, Table, TableName};
 
 #[async_trait]
@@ -21,14 +21,29 @@ impl Source for Database {
         self.driver.chunk_key(table)
     }
 
-    async fn probe(&self, scan: &Scan) -> Result<()> {
-        let scan = Scan { limit: Some(0), ordered: false, ..scan.clone() };
-        match self.pool.get().await?.query(&select(&*self.driver, &scan, &KeyRange::default())).await {
-            Err(error) if error.is_denial() => {
-                Err(error.advise(format!("GRANT SELECT ON {} TO the source's user", self.driver.table(&scan.table))))
+    async fn probe(&self, scans: &[&Scan]) -> Result<()> {
+        let empty = |scan: &Scan| {
+            select(&*self.driver, &Scan { limit: Some(0), ordered: false, ..scan.clone() }, &KeyRange::default())
+        };
+        let (filtered, plain): (Vec<&Scan>, Vec<_>) = scans.iter().partition(|scan| scan.filter.is_some());
+        let mut session = self.pool.get().await?;
+        let probes = async {
+            // The user's SQL goes by itself, as it will when it is read.
+            for scan in filtered {
+                session.scan(&empty(scan), one_row(&scan.columns).0).await?;
             }
-            outcome => outcome.map(drop),
-        }
+            for packet in packets(plain.into_iter().map(|scan| self.driver.by_itself(empty(scan))).collect()) {
+                session.query(&packet).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        probes.await.map_err(|error| match error.is_denial() {
+            true => {
+                let tables = join(scans, |scan| self.driver.table(&scan.table));
+                error.advise(format!("GRANT SELECT ON {tables} TO the source's user"))
+            }
+            false => error,
+        })
     }
 
     fn source_advice(&self) -> Vec<String> {

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 
-use super::merge::{TRY, UNDO};
-use super::{Database, Driver, Lease, merge, progress};
+use super::merge::{KEEP, TRY, UNDO};
+use super::{Database, Driver, Lease, merge, packets, progress};
 use crate::batch::Batch;
 use crate::connector::{Catalog, Commit, Design, Link, Merge, Merged, Record, Step, Target};
 use crate::digest::digest;
@@ -159,7 +159,24 @@ impl Commit for Transaction {
         merge::run(&*self.driver, &mut self.session, merge).await
     }
 
+    async fn alter(&mut self, ddl: &Ddl) -> Result<()> {
+        let statements = [vec![TRY.into()], self.driver.statements(ddl), vec![KEEP.into()]].concat();
+        let Err(error) = failpoint::around(self.session.execute_all(&statements)).await else { return Ok(()) };
+        // SQLite undoes the whole transaction on a full disk, and PostgreSQL over a statement that it cannot parse.
+        let goes_on = error.kind() != Kind::Transient && self.session.execute(&format!("{UNDO}; {KEEP}")).await.is_ok();
+        Err(if goes_on { error } else { error.with_kind(Kind::Transient) })
+    }
+
+    async fn check(&mut self, checks: &[Step]) -> Result<()> {
+        progress::lock(&*self.driver, &mut self.session, &self.progress, checks).await.map(drop)
+    }
+
     async fn commit(mut self: Box<Self>, steps: &[Step]) -> Result<()> {
-        progress::commit(&*self.driver, &mut self.session, &self.progress, steps).await
+        let mut writes = packets(progress::lock(&*self.driver, &mut self.session, &self.progress, steps).await?);
+        let last = writes.pop();
+        for packet in writes {
+            self.session.execute(&packet).await?;
+        }
+        self.session.commit(last.into_iter().collect()).await
     }
 }

@@ -49,4 +49,8 @@ impl Dialect for Sqlite {
     fn share_lock(&self) -> &'static str {
         ""
     }
+
+    fn update_lock(&self) -> &'static str {
+        ""
+    }
 }

@@ -98,29 +98,18 @@ impl Seen {
         }
     }
 
+    #[inline(always)]
     fn add(&mut self, declared: Type, value: ValueRef<'_>) {
-        let mut spelled = None;
         match value {
             ValueRef::Null => return self.nulls = true,
             ValueRef::Integer(value) => {
                 (self.integers, self.huge_integers) = (true, self.huge_integers || exact_float(value).is_none())
             }
             ValueRef::Real(_) => self.reals = true,
-            ValueRef::Text(bytes) => {
-                spelled = str::from_utf8(bytes).ok();
-                *if spelled.is_some() { &mut self.texts } else { &mut self.bytes } = true;
-            }
-            ValueRef::Blob(_) => self.bytes = true,
+            ValueRef::Text(bytes) if bytes.is_ascii() || str::from_utf8(bytes).is_ok() => self.texts = true,
+            ValueRef::Text(_) | ValueRef::Blob(_) => (self.bytes, self.surprises) = (true, true),
         }
-        let cell = match (declared, value, spelled) {
-            _ if self.surprises => return,
-            (Type::Bool | Type::Int { .. }, ValueRef::Integer(value), _) => Some(Cell::Int(value)),
-            (Type::Decimal { scale, .. }, ..) => scaled(value, scale).map(Cell::Decimal),
-            (Type::Text { .. }, _, Some(spelled)) => Some(Cell::Text(spelled)),
-            (Type::Date | Type::DateTime { .. }, _, Some(spelled)) => plain_moment(declared, spelled).map(Cell::Int),
-            _ => None,
-        };
-        self.surprises = cell.is_none_or(|cell| text::misfit(declared, cell).is_some());
+        self.surprises = self.surprises || !is_of(declared, value);
     }
 
     /// The portable type, and the form that keeps each value's storage class if that type does not.
@@ -143,10 +132,27 @@ impl Seen {
     }
 }
 
+/// Text is known to be UTF-8.
+#[inline(always)]
+fn is_of(ty: Type, value: ValueRef<'_>) -> bool {
+    let cell = match (ty, value) {
+        (Type::Bool | Type::Int { .. }, ValueRef::Integer(value)) => Some(Cell::Int(value)),
+        (Type::Decimal { scale, .. }, _) => scaled(value, scale).map(Cell::Decimal),
+        (Type::Text { limit }, ValueRef::Text(bytes)) if limit.is_none_or(|limit| bytes.len() <= limit as usize) => {
+            return true;
+        }
+        (Type::Text { .. }, ValueRef::Text(bytes)) => str::from_utf8(bytes).ok().map(Cell::Text),
+        (Type::Date | Type::DateTime { .. }, ValueRef::Text(bytes)) => plain_moment(ty, bytes).map(Cell::Int),
+        _ => None,
+    };
+    cell.is_some_and(|cell| text::misfit(ty, cell).is_none())
+}
+
 /// A real date or time without a zone, which reading it as one would drop.
-fn plain_moment(ty: Type, spelled: &str) -> Option<i64> {
-    let value = moment(ty, spelled.as_bytes())?;
+#[inline(always)]
+fn plain_moment(ty: Type, spelled: &[u8]) -> Option<i64> {
+    let value = moment(ty, spelled)?;
     let days = if ty == Type::Date { value } else { value.div_euclid(calendar::DAY) };
-    let is_plain = spelled.as_bytes().get(4) == Some(&b'-') && !spelled.get(10..)?.contains(['+', '-', 'Z', 'B']);
+    let is_plain = spelled.get(4) == Some(&b'-') && !spelled.get(10..)?.iter().any(|byte| b"+-ZB".contains(byte));
     (is_plain && !calendar::is_odd(days)).then_some(value)
 }

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::backup::Backup;
+use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, ffi};
 use tokio::task::block_in_place;
@@ -21,7 +22,9 @@ use crate::error::{Error, Kind, Rejection, Result};
 use crate::schema::Table;
 
 /// The bundled build turns foreign keys on. Off is SQLite's own default, and tables load in any order.
-const SETTINGS: &str = "PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16384";
+const SETTINGS: &str = "PRAGMA foreign_keys = OFF";
+/// For indexes that are written. A reader is faster with the default, which fits the processor's cache.
+const WRITERS_CACHE: &str = "PRAGMA cache_size = -16384";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Connector {
@@ -43,7 +46,13 @@ impl SqliteSession {
     pub fn open(path: &Path, role: Role) -> Result<Self> {
         let access =
             if role == Role::Source { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
-        Self::configure(Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?)
+        let connection =
+            Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failure)?;
+        let session = Self::configure(connection)?;
+        if role == Role::Target {
+            session.connection().execute_batch(WRITERS_CACHE).map_err(failure)?;
+        }
+        Ok(session)
     }
 
     fn configure(connection: Connection) -> Result<Self> {
@@ -135,16 +144,16 @@ impl Session for SqliteSession {
             ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
         };
         let connection = self.connection();
-        let rows = block_in_place(|| {
-            let mut statement = connection.prepare(sql)?;
+        let (mut statements, mut all) = (rusqlite::Batch::new(&connection, sql), Vec::new());
+        while let Some(mut statement) = block_in_place(|| statements.next()).map_err(failure)? {
             let places = 0..statement.column_count();
-            statement
-                .query_map([], |row| {
-                    places.clone().map(|place| row.get_ref(place).map(text)).collect::<Result<_, _>>().map(TextRow)
-                })?
-                .collect()
-        });
-        rusqlite::Result::map_err(rows, failure)
+            let row = |row: &rusqlite::Row<'_>| {
+                places.clone().map(|place| row.get_ref(place).map(text)).collect::<Result<_, _>>().map(TextRow)
+            };
+            let rows: rusqlite::Result<Vec<_>> = block_in_place(|| statement.query_map([], row)?.collect());
+            all.extend(rows.map_err(failure)?);
+        }
+        Ok(all)
     }
 
     async fn scan(&mut self, select: &str, mut outlet: Outlet) -> Result<()> {

@@ -1,8 +1,6 @@
 //! SQLite's five storage classes to and from columns. No I/O.
 
-use std::cell::RefCell;
-
-use hashbrown::HashMap;
+use rowferry_value::calendar::Civil;
 use rowferry_value::{decimal, text};
 use rusqlite::types::ValueRef;
 
@@ -33,21 +31,15 @@ pub fn scaled(value: ValueRef<'_>, scale: u16) -> Option<i128> {
     }
 }
 
-/// Days repeat, and looking one up takes a fraction of the time that parsing it does.
+#[inline(always)]
 pub fn moment(ty: Type, spelled: &[u8]) -> Option<i64> {
-    const REMEMBERED: usize = 1 << 14;
-    thread_local!(static DAYS: RefCell<HashMap<[u8; 10], Option<i64>>> = RefCell::default());
-    let parse = || match text::parse(ty, str::from_utf8(spelled).ok()?, &mut Vec::new())? {
+    if let (Type::Date, Some(date)) = (ty, Civil::from_ascii(spelled)) {
+        return date.to_days_or_odd();
+    }
+    match text::parse(ty, str::from_utf8(spelled).ok()?, &mut Vec::new())? {
         Cell::Int(value) => Some(value),
         _ => None,
-    };
-    let Some(day) = spelled.try_into().ok().filter(|_| ty == Type::Date) else { return parse() };
-    DAYS.with_borrow_mut(|days| {
-        if days.len() == REMEMBERED {
-            days.clear();
-        }
-        *days.entry(day).or_insert_with(parse)
-    })
+    }
 }
 
 #[inline]

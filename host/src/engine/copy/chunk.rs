@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -26,6 +27,9 @@ use crate::schema::Table;
 
 /// A statement takes rows for no longer, since it holds locks, and a server that waits for rows looks silent.
 const STATEMENT_TIME: Duration = Duration::from_secs(1);
+
+/// Their indexes are built so soon that a rival can wait for it.
+const FEW_ROWS: u64 = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
@@ -54,6 +58,8 @@ pub struct Destination {
     pub recorded: bool,
     pub comparer: Option<Comparer>,
     pub failed: AtomicBool,
+    /// For the commit of a table's only chunk, if it has few rows and is to end the copy too.
+    pub left_open: Option<Mutex<Option<Box<dyn Commit>>>>,
 }
 
 pub async fn copy(run: &Arc<SnapshotRun>, to: &Destination, chunk: Chunk) -> Result<ChunkState> {
@@ -157,6 +163,9 @@ async fn write(
         aside: flow.rows_set_aside(),
     };
     let steps: Vec<_> = [to.claim.check()].into_iter().chain(to.recorded.then(|| to.claim.put_chunk(&chunk))).collect();
-    commit.commit(&steps).await?;
+    match to.left_open.as_ref().filter(|_| chunk.tally.written <= FEW_ROWS) {
+        Some(place) => *place.lock() = Some(commit),
+        None => commit.commit(&steps).await?,
+    }
     Ok(Some(chunk))
 }

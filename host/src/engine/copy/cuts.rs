@@ -19,9 +19,8 @@ impl Cuts {
         let (mut reader, mut bounds) = (run.readers.take().await?, Vec::new());
         for shard in &route.shards {
             let (rows, bytes) = (shard.estimated_rows, shard.estimated_bytes);
-            // However large the target likes them, each worker should get one.
-            let shared = (bytes / run.plan.limits.workers.get() as u64).max(CHUNK_BYTES) + 1;
-            let by_size = rows_in(run.plan.ends.target.design().writing().chunk_bytes.min(shared), rows, bytes);
+            let liked = run.plan.ends.target.design().writing().chunk_bytes;
+            let by_size = rows.div_ceil(chunks_for(bytes, liked, run.plan.limits.workers.get() as u64)).max(1);
             bounds.push(match shard.resumable || self == Self::ForOneProcess {
                 true => {
                     reader
@@ -38,6 +37,15 @@ impl Cuts {
     pub fn are_stored(self, route: &Route, bounds: &[Vec<Bound>]) -> bool {
         let last = route.shards.iter().zip(bounds).all(|(shard, bounds)| shard.resumable || bounds.is_empty());
         last && (count(bounds) > 1 || self == Self::ForMany)
+    }
+}
+
+/// No worker should be left alone with a last chunk. Where the target likes them large, each still gets one.
+fn chunks_for(bytes: u64, liked: u64, workers: u64) -> u64 {
+    match bytes.div_ceil(CHUNK_BYTES) {
+        0 | 1 => bytes.div_ceil(liked).max(1),
+        chunks if liked == CHUNK_BYTES => chunks.next_multiple_of(workers),
+        chunks => bytes.div_ceil(liked).max(chunks.min(workers)),
     }
 }
 
@@ -62,4 +70,17 @@ pub fn chunks(bounds: Vec<Vec<Bound>>) -> impl Iterator<Item = Chunk> {
 /// How many rows of a table make this many bytes.
 pub fn rows_in(bytes: u64, table_rows: u64, table_bytes: u64) -> u64 {
     (u128::from(table_rows) * u128::from(bytes) / u128::from(table_bytes.max(1))).max(1) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_come_in_whole_rounds_unless_each_is_a_file() {
+        let counts = |liked: u64| [0, 16, 17, 70, 2000].map(|size| chunks_for(size << 20, liked << 20, 4));
+        assert_eq!(counts(16), [1, 1, 4, 8, 128]);
+        assert_eq!(counts(360), [1, 1, 2, 4, 6]);
+        assert_eq!(counts(3), [1, 6, 6, 24, 667]);
+    }
 }

@@ -5,6 +5,7 @@ use crate::config::{Deletes, WriteMode};
 use crate::connector::{Commit, Extras, Merge};
 use crate::engine::TableReport;
 use crate::engine::rows::binding::Binding;
+use crate::engine::run::alterer::Alterer;
 use crate::engine::run::indexes::{complete, drop_unique_indexes};
 use crate::engine::run::setup::{Job, stage_name};
 use crate::engine::run::snapshot::SnapshotRun;
@@ -23,9 +24,18 @@ pub async fn publish(
     // Rows from several snapshots may share a unique value, until their changes have been applied.
     let is_mixed = job.resumes && route.tracking.is_some();
     if !route.staged {
-        complete(target, route, job, is_mixed).await?;
+        let mut alterer =
+            Alterer { target, commit: filled.and_then(|filled| filled.left_open.as_ref()?.lock().take()) };
+        if let Some(commit) = &mut alterer.commit
+            && !route.after(&job.actual, target.design()).is_empty()
+        {
+            commit.check(&[job.claim.check()]).await?;
+        }
+        complete(&mut alterer, route, job, is_mixed).await?;
+        let commit = if let Some(commit) = alterer.commit { commit } else { target.begin().await? };
+        record(run, job, commit, report).await?;
         report.inserted = report.rows.written;
-        return record(run, job, target.begin().await?, report).await;
+        return Ok(());
     }
     let doubted = filled.and_then(|filled| filled.comparer.as_ref()?.doubted.as_ref());
     let stages: Vec<_> =
@@ -47,7 +57,7 @@ pub async fn publish(
     for stage in &stages {
         target.alter(&Change::DropStage.on(stage)).await?;
     }
-    complete(target, route, job, is_mixed).await
+    complete(&mut Alterer::one_by_one(target), route, job, is_mixed).await
 }
 
 /// With a `scope`, only rows with those keys can be taken away.

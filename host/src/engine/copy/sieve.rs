@@ -15,7 +15,7 @@ use crate::engine::rows::binding::Binding;
 use crate::engine::run::snapshot::SnapshotRun;
 use crate::error::{Error, Result};
 use crate::plan::{Comparison, Shard};
-use crate::schema::{Column, Table, TableName};
+use crate::schema::{self, Column, Table, TableName};
 
 /// What a row takes besides its key: its digest, its place in a hash table, and a flag.
 const ROW_BYTES: usize = 24;
@@ -46,8 +46,7 @@ pub struct Sieve<'a> {
 impl Comparer {
     pub fn new(run: &SnapshotRun, comparison: &Comparison, binding: &Binding, doubted: TableName) -> Self {
         let columns = &binding.table.columns;
-        let key: Vec<_> =
-            binding.key.iter().filter_map(|name| columns.iter().position(|column| column.name == *name)).collect();
+        let key: Vec<_> = binding.key.iter().filter_map(|name| schema::place(columns, name)).collect();
         let doubted = comparison.finds_extras.then(|| Table {
             name: doubted,
             columns: key.iter().map(|&place| Column::bare(&columns[place])).collect(),

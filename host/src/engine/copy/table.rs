@@ -130,6 +130,11 @@ pub async fn open(run: &SnapshotRun, job: &mut Job, cuts: Cuts) -> Result<(Arc<D
         controls.unless_halted(GRACE, begin(run, job, &table, stages, stored)).await?;
     }
     job.done.iter().for_each(|chunk| job.aside.carry_over(&chunk.aside));
+    // With no other table to wait for, the rows, the indexes and the record can be one commit.
+    let ends_at_once = cuts::count(&bounds) == 1
+        && job.claim.bounds().is_none()
+        && !(route.staged || job.has_users_keys)
+        && (target.design().writing().alters_in_commits || route.after(&job.actual, target.design()).is_empty());
     let destination = Destination {
         place: job.place,
         table,
@@ -139,6 +144,7 @@ pub async fn open(run: &SnapshotRun, job: &mut Job, cuts: Cuts) -> Result<(Arc<D
         comparer,
         aside: job.aside.clone(),
         failed: false.into(),
+        left_open: ends_at_once.then(Default::default),
     };
     let done: HashSet<_> = job.done.iter().map(|chunk| chunk.number).collect();
     Ok((Arc::new(destination), cuts::chunks(bounds).filter(|chunk| !done.contains(&chunk.number)).collect()))

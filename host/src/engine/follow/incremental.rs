@@ -11,6 +11,7 @@ use crate::batch::{Batch, BatchSize, Values};
 use crate::connector::{Commit, KeyRange, Merge, Scan};
 use crate::engine::controls::GRACE;
 use crate::engine::rows::flow;
+use crate::engine::run::alterer::Alterer;
 use crate::engine::run::indexes;
 use crate::engine::run::setup::{Job, record_failure};
 use crate::engine::run::snapshot::SnapshotRun;
@@ -40,7 +41,7 @@ pub async fn sync_table(run: Arc<SnapshotRun>, job: Job, parents: Vec<tokio::syn
         }
         ended.claim = sink.job.claim.clone();
         if outcome? {
-            indexes::complete(target, route, &mut sink.job, false).await?;
+            indexes::complete(&mut Alterer::one_by_one(target), route, &mut sink.job, false).await?;
             ended.report = TableReport { warnings: sink.job.warnings, ..sink.report };
         }
         Ok(())

@@ -9,6 +9,7 @@ use super::entries::{self, Fault, Place};
 use super::sink::Sink;
 use super::tap::{MEMORY_PER_BYTE, Tap};
 use crate::connector::log::{Boundary, Position, name_on};
+use crate::engine::run::alterer::Alterer;
 use crate::engine::run::indexes;
 use crate::engine::run::round::Round;
 use crate::engine::run::setup::{Job, record_failure};
@@ -98,7 +99,8 @@ pub async fn follow(
     }
     for (sink, ended) in stream.sinks.iter_mut().zip(&mut ended) {
         if arrived {
-            ended.report.error = indexes::complete(target, sink.route, &mut sink.job, false).await.err();
+            ended.report.error =
+                indexes::complete(&mut Alterer::one_by_one(target), sink.route, &mut sink.job, false).await.err();
         }
         (ended.report.warnings, ended.report.seconds) =
             (std::mem::take(&mut sink.job.warnings), started.elapsed().as_secs_f64());

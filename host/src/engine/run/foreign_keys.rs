@@ -91,9 +91,7 @@ pub async fn without<T>(plan: &Plan, work: impl Future<Output = T>) -> Result<T>
 
 /// The routes whose tables this route's refers to, by keys that the user made.
 pub fn parents(plan: &Plan, place: usize) -> impl Iterator<Item = usize> {
-    let route = &plan.routes[place];
-    let keys = route.existing.iter().flat_map(|table| &table.foreign_keys);
-    let users = keys.filter(|key| route.claim.state.foreign_keys.iter().all(|ours| ours.name != key.name));
+    let users = plan.routes[place].users_foreign_keys();
     users.filter_map(|key| plan.routes.iter().position(|parent| parent.table.name == key.parent))
 }
 

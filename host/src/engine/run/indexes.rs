@@ -1,5 +1,6 @@
 //! A table's indexes and sequences, which come after its rows.
 
+use super::alterer::Alterer;
 use super::setup::Job;
 use crate::connector::Target;
 use crate::error::{Kind, Result};
@@ -34,10 +35,11 @@ pub async fn restore_indexes(target: &dyn Target, route: &Route, job: &mut Job) 
 
 /// Adds what the table still lacks. Only a key that the rows break is a failure. With `may_wait`, a unique index that
 /// they break is left to a later round.
-pub async fn complete(target: &dyn Target, route: &Route, job: &mut Job, may_wait: bool) -> Result<()> {
-    for ddl in route.after(&job.actual, target.design()) {
-        let Err(error) = target.alter(&ddl).await else { continue };
+pub async fn complete(alterer: &mut Alterer<'_>, route: &Route, job: &mut Job, may_wait: bool) -> Result<()> {
+    for ddl in route.after(&job.actual, alterer.target.design()) {
+        let Err(error) = alterer.alter(&ddl).await else { continue };
         job.warnings.push(match &ddl.change {
+            _ if error.kind() == Kind::Transient => return Err(error),
             Change::AddIndexes(indexes) if !indexes[0].unique => {
                 format!("its plain indexes are left out: {}", error.message())
             }

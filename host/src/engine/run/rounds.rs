@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::round::Round;
-use super::setup;
+use super::{setup, snapshot};
 use crate::config::Mode;
 use crate::connector::log::Position;
 use crate::engine::{Controls, Ended, Report, records};
@@ -215,7 +215,9 @@ impl Rounds {
             }
             return Ok((Vec::new(), !self.endless));
         }
-        let ready = setup::prepare(&round.plan, self.holder).await?;
+        let (ready, ()) =
+            tokio::join!(biased; setup::prepare(&round.plan, self.holder), snapshot::warm_up(&round.plan));
+        let ready = ready?;
         self.has_held = true;
         round.run(ready).await
     }

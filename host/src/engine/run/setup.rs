@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
+use super::alterer::Alterer;
 use super::foreign_keys::{self, Link};
 use crate::connector::{Step, Target};
 use crate::engine::rows::aside::Aside;
@@ -16,6 +17,8 @@ use crate::progress::{ChunkState, Claim, CopyState, Ledger, LogRecord, LogState}
 use crate::schema::{Change, NamePattern, OWN_PREFIX, Table, TableName};
 
 const DOUBTED: &str = "_doubted";
+/// PostgreSQL expects a transaction to take about 64 locks, and to have no more savepoints.
+const TABLES_PER_COMMIT: usize = 16;
 
 /// A table that is ready for its rows.
 pub struct Job {
@@ -75,14 +78,14 @@ pub async fn list_stages(target: &dyn Target) -> Result<Vec<TableName>> {
 }
 
 /// Drops a table's stages of earlier generations. A later one belongs to a process that took over.
-pub async fn drop_old_stages(target: &dyn Target, claim: &Claim, stages: &[TableName]) -> Result<()> {
+pub async fn drop_old_stages(alterer: &mut Alterer<'_>, claim: &Claim, stages: &[TableName]) -> Result<()> {
     let prefix = claim.stage_prefix();
     let generation =
         |stage: &TableName| stage.name.strip_prefix(&prefix)?.trim_end_matches(DOUBTED).parse::<u64>().ok();
     for stage in
         stages.iter().filter(|stage| generation(stage).is_some_and(|generation| generation < claim.state.generation))
     {
-        target.alter(&Change::DropStage.on(stage)).await?;
+        alterer.alter(&Change::DropStage.on(stage)).await?;
     }
     Ok(())
 }
@@ -179,10 +182,8 @@ pub async fn prepare(plan: &Plan, holder: u64) -> Result<Ready> {
         let done = chunks.remove(&claim.state.table).unwrap_or_default();
         Job { done, resumes, has_users_keys: linked.contains(&place), ..Job::new(plan, place, claim) }
     });
-    let stages = &stages;
-    let changed = stream::iter(jobs.collect::<Vec<_>>())
-        .map(|mut job| async move { (change(plan, &mut job, stages).await, job) });
-    let changed: Vec<_> = changed.buffered(plan.limits.workers.get()).collect().await;
+    let mut jobs: Vec<_> = jobs.collect();
+    let outcomes = change_all(plan, &mut jobs, &stages).await;
 
     // Only the catalog knows what the server made of a type's name.
     let altered: Vec<_> =
@@ -191,7 +192,7 @@ pub async fn prepare(plan: &Plan, holder: u64) -> Result<Ready> {
     let mut described: HashMap<_, _> =
         target.describe(&altered).await?.into_iter().map(|table| (rules.fold_table(&table.name), table)).collect();
     let mut ready = Ready { jobs: Vec::new(), failed: Vec::new(), links, record };
-    for (outcome, mut job) in changed {
+    for (outcome, mut job) in outcomes.into_iter().zip(jobs) {
         let route = &plan.routes[job.place];
         let actual = described.remove(&rules.fold_table(&route.table.name)).or_else(|| route.existing.clone());
         match outcome.and_then(|()| actual.ok_or_else(|| Error::failed("the table vanished from the target"))) {
@@ -209,11 +210,42 @@ pub async fn prepare(plan: &Plan, holder: u64) -> Result<Ready> {
     Ok(ready)
 }
 
-async fn change(plan: &Plan, job: &mut Job, stages: &[TableName]) -> Result<()> {
-    let target = &*plan.ends.target;
-    drop_old_stages(target, &job.claim, stages).await?;
+/// New tables are made several to a commit. Others are changed one by one, since they have readers to hold up.
+async fn change_all(plan: &Plan, jobs: &mut [Job], stages: &[TableName]) -> Vec<Result<()>> {
+    let (target, workers) = (&*plan.ends.target, plan.limits.workers.get());
+    let is_new = |job: &Job| plan.routes[job.place].existing.is_none() && target.design().writing().alters_in_commits;
+    let most = jobs.len().div_ceil(workers).clamp(1, TABLES_PER_COMMIT);
+    let groups = jobs.chunk_by_mut(|a, b| is_new(a) && is_new(b)).flat_map(|group| group.chunks_mut(most));
+    let groups: Vec<_> = groups.map(|group| change_together(plan, group, stages)).collect();
+    stream::iter(groups).buffered(workers).concat().await
+}
+
+async fn change_together(plan: &Plan, jobs: &mut [Job], stages: &[TableName]) -> Vec<Result<()>> {
+    let (target, count) = (&*plan.ends.target, jobs.len());
+    let mut all_at_once = async || {
+        let mut alterer = Alterer { target, commit: Some(target.begin().await.ok()?) };
+        for job in jobs.iter_mut() {
+            change(plan, &mut alterer, job, stages).await.ok()?;
+        }
+        alterer.commit
+    };
+    if count > 1
+        && let Some(commit) = all_at_once().await
+    {
+        return vec![commit.commit(&[]).await; count];
+    }
+    // One table's error must not stop the others.
+    let mut outcomes = Vec::new();
+    for job in jobs {
+        outcomes.push(change(plan, &mut Alterer::one_by_one(target), job, stages).await);
+    }
+    outcomes
+}
+
+async fn change(plan: &Plan, alterer: &mut Alterer<'_>, job: &mut Job, stages: &[TableName]) -> Result<()> {
+    drop_old_stages(alterer, &job.claim, stages).await?;
     for ddl in &plan.routes[job.place].before {
-        match (target.alter(ddl).await, &ddl.change) {
+        match (alterer.alter(ddl).await, &ddl.change) {
             // A view may be in the way. Each value is checked against the old type all the same.
             (Err(error), Change::Retype { column, .. }) => {
                 job.warnings.push(format!("column {column} keeps its type: {}", error.message()));

@@ -1,7 +1,9 @@
 //! Bringing tables to one snapshot of the source.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::Instrument;
@@ -16,7 +18,7 @@ use crate::engine::follow::{cursor, incremental};
 use crate::engine::rows::readers;
 use crate::engine::{Controls, Ended, MAX_BATCH_BYTES, Phase, controls};
 use crate::error::{Error, Kind, Result};
-use crate::plan::Plan;
+use crate::plan::{Plan, Shard};
 use crate::progress::Follow;
 
 /// A worker holds a batch that is being read, one that waits, and one as columns and as wire bytes,
@@ -27,6 +29,22 @@ const BATCHES_PER_WORKER: usize = 8;
 const SMALL_JOB_BYTES: u64 = 8 << 20;
 
 const SMALL_JOB_TABLES: usize = 32;
+
+fn workers(plan: &Plan) -> usize {
+    plan.limits.workers.get().min(plan.ends.target.design().rules().max_writers)
+}
+
+fn is_small(shards: &[&Shard]) -> bool {
+    shards.iter().map(|shard| shard.estimated_bytes).sum::<u64>() < SMALL_JOB_BYTES && shards.len() < SMALL_JOB_TABLES
+}
+
+/// Connects the workers of a plan's copies, while the target's first connection is busy making its tables.
+pub async fn warm_up(plan: &Plan) {
+    let shards: Vec<_> = plan.routes.iter().filter(|route| !route.follows()).flat_map(|route| &route.shards).collect();
+    if !is_small(&shards) {
+        tokio::join!(plan.ends.source.warm_up(workers(plan)), plan.ends.target.warm_up(workers(plan) - 1));
+    }
+}
 
 /// What the tables that are read from one snapshot share.
 pub struct SnapshotRun {
@@ -41,20 +59,23 @@ pub struct SnapshotRun {
     pub snapshot_at: Timestamp,
     marks: Marks,
     cursors: cursor::Cursors,
+    /// By route.
+    coverages: HashMap<usize, Option<String>>,
 }
 
 impl SnapshotRun {
     pub async fn start(round: &Arc<Round>, jobs: &[setup::Job]) -> Result<Self> {
         let plan = &round.plan;
-        let workers = plan.limits.workers.get().min(plan.ends.target.design().rules().max_writers);
+        let workers = workers(plan);
         let shards: Vec<_> = jobs.iter().flat_map(|job| &plan.routes[job.place].shards).collect();
-        let is_small = shards.iter().map(|shard| shard.estimated_bytes).sum::<u64>() < SMALL_JOB_BYTES
-            && shards.len() < SMALL_JOB_TABLES;
         let scans: Vec<_> = shards.iter().map(|shard| &shard.scan).collect();
         let snapshot_at = Timestamp::now();
         let cursors = cursor::measure(plan, jobs).await?;
+        let routes: Vec<_> = jobs.iter().map(|job| &plan.routes[job.place]).collect();
+        let coverages = OptionFuture::from(plan.log.as_ref().map(|name| plan.ends.coverages(name, &routes))).await;
+        let coverages = jobs.iter().map(|job| job.place).zip(coverages.transpose()?.unwrap_or_default()).collect();
         let options = SnapshotOptions {
-            readers: if is_small { 1 } else { workers },
+            readers: if is_small(&shards) { 1 } else { workers },
             written_meanwhile: plan.ends.are_one(),
             log: plan.log.as_deref(),
         };
@@ -74,6 +95,7 @@ impl SnapshotRun {
             snapshot_at,
             marks,
             cursors,
+            coverages,
         })
     }
 
@@ -114,6 +136,11 @@ impl SnapshotRun {
         Some(Follow {
             revision: tracking.revision.clone(),
             marks: marks.collect(),
+            coverage: self
+                .coverages
+                .get(&place)
+                .map_or("", |coverage| coverage.as_deref().unwrap_or("none"))
+                .to_owned(),
             cursors: self.cursors.get(&place).cloned().unwrap_or_default(),
             ..Follow::default()
         })
@@ -135,7 +162,7 @@ pub async fn copy_all(round: &Arc<Round>, jobs: Vec<setup::Job>) -> Result<Vec<E
     let run = Arc::new(SnapshotRun::start(round, &jobs).await?);
     // Enough tables are open to keep the workers busy while others build indexes.
     let open = Arc::new(Semaphore::new(run.plan.limits.workers.get() * 2));
-    let (mut tasks, mut done) = (Vec::new(), std::collections::HashMap::new());
+    let (mut tasks, mut done) = (Vec::new(), HashMap::new());
     for job in foreign_keys::parents_first(&run.plan, jobs) {
         let parents =
             foreign_keys::parents(&run.plan, job.place).filter_map(|parent| done.get(&parent).cloned()).collect();

@@ -109,7 +109,7 @@ fn read_cell<'a>(layout: Layout, bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
 impl Fingerprinter {
     pub fn new(route: &Route, binding: &Binding, design: &dyn Design) -> Self {
         let columns = binding.table.columns.clone();
-        let place = |name: &String| columns.iter().position(|column| column.name == *name);
+        let place = |name: &String| crate::schema::place(&columns, name);
         let key: Vec<_> = binding.key.iter().filter(|_| route.write != WriteMode::Append).filter_map(place).collect();
         let prefix = route.tracking.as_ref().map(|tracking| tracking.prefix.clone()).unwrap_or_else(|| key.clone());
         let stamps = [OP, CHANGED_AT, DELETED].map(|name| binding.metadata(route, name));

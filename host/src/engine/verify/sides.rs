@@ -17,6 +17,7 @@ use crate::engine::{MAX_BATCH_BYTES, Meter};
 use crate::error::{Rejection, Result};
 use crate::guest::MAX_BATCH_ROWS;
 use crate::plan::Plan;
+use crate::schema::Table;
 
 const SIZE: BatchSize = BatchSize { rows: MAX_BATCH_ROWS, bytes: MAX_BATCH_BYTES };
 
@@ -30,7 +31,13 @@ pub struct Sides<'a> {
 
 fn target_scan(plan: &Plan, target: &dyn Source, subject: &Subject<'_>) -> Scan {
     let chunk_key = target.chunk_key(subject.route.existing.as_ref().unwrap_or(&subject.route.table));
-    Scan { chunk_key, ..subject.binding.scan(plan.ends.target.design()) }
+    in_any_order(target, Scan { chunk_key, ..subject.binding.scan(plan.ends.target.design()) })
+}
+
+/// Nothing resumes, so a table is cut as one without a key would be, if it can: by the rows' places on disk.
+fn in_any_order(database: &dyn Source, scan: Scan) -> Scan {
+    let by_place = database.chunk_key(&Table { kind: scan.kind, ..Table::default() });
+    Scan { ordered: false, chunk_key: if by_place.columns.is_empty() { scan.chunk_key } else { by_place }, ..scan }
 }
 
 async fn readers(source: &dyn Source, scans: &[Scan], count: usize, written_meanwhile: bool) -> Result<Readers> {
@@ -74,20 +81,19 @@ impl<'a> Sides<'a> {
         take: impl AsyncFn(&Batch) -> Result<()>,
     ) -> Result<u64> {
         let (route, rows, mut chunks) = (subject.route, AtomicU64::new(0), Vec::new());
-        for (place, shard) in route.shards.iter().enumerate() {
+        let scans: Vec<_> =
+            route.shards.iter().map(|shard| in_any_order(&*self.plan.ends.source, shard.scan.clone())).collect();
+        for (place, (shard, scan)) in route.shards.iter().zip(&scans).enumerate() {
             let all = match only_new {
                 true => vec![route.unread(place)],
-                false => ranges(&self.source_readers, &shard.scan, shard.estimated_rows, shard.estimated_bytes).await?,
+                false => ranges(&self.source_readers, scan, shard.estimated_rows, shard.estimated_bytes).await?,
             };
             chunks.extend(all.into_iter().map(|range| (place, range)));
         }
         let each = async |(place, range): (usize, KeyRange)| {
             let shard = &route.shards[place];
-            let (scan, size) = (
-                Scan { ordered: false, ..shard.scan.clone() },
-                BatchSize { rows: SIZE.rows.min(self.pace.batch_rows()), ..SIZE },
-            );
-            let (batches, reading) = self.source_readers.take().await?.start(scan, range, size, 1);
+            let size = BatchSize { rows: SIZE.rows.min(self.pace.batch_rows()), ..SIZE };
+            let (batches, reading) = self.source_readers.take().await?.start(scans[place].clone(), range, size, 1);
             let meter = Meter::default();
             let flow = Flow::new(shard, SIZE.bytes, &self.pace, &meter, aside);
             let mut transformed = flow.through_stages(flow::received(batches));

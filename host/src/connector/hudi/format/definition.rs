@@ -49,7 +49,7 @@ impl Definition {
     }
 
     pub fn place(&self, name: &str) -> Result<usize> {
-        let place = self.table.columns.iter().position(|column| column.name == name);
+        let place = crate::schema::place(&self.table.columns, name);
         place.ok_or_else(|| Error::failed(format!("the Hudi table has no column {name}")))
     }
 

@@ -11,7 +11,7 @@ use rowferry_value::text;
 
 use super::{cascades, position, sight, statements, stream, tables};
 use crate::connector::Design;
-use crate::connector::log::{Capture, Followed, Log, Position};
+use crate::connector::log::{Capture, Coverage, Followed, Log, Position};
 use crate::connector::mysql::connect::Connector;
 use crate::connector::mysql::session::failure;
 use crate::connector::mysql::{MySql, quote};
@@ -103,13 +103,13 @@ impl Capture for MySqlCapture {
     }
 
     /// A database can be filtered out of the log, whose rows would then silently stand still.
-    async fn uncovered(&self, _: &str, tables: &[TableName]) -> Result<Vec<TableName>> {
+    async fn coverage(&self, _: &str, tables: &[TableName]) -> Result<Coverage> {
         let status = self.pool.get().await?.query_row(&self.mysql.position_queries()).await?;
         let lists = |place: usize, table: &TableName| status.text(place).split(',').any(|name| name == table.schema);
         match tables.iter().find(|table| lists(3, table) || !status.text(2).is_empty() && !lists(2, table)) {
             Some(table) => Err(Error::usage(format!("the binlog leaves out database {}", table.schema))
                 .advise("change binlog-do-db or binlog-ignore-db, and restart the server")),
-            None => Ok(Vec::new()),
+            None => Ok(tables.iter().map(|table| (table.clone(), String::new())).collect()),
         }
     }
 
