@@ -1,10 +1,7 @@
 //! TLS, URL parameters and privileges.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
 use crate::harness::Engine::*;
-use crate::harness::{Fate, Proxy, SERVERS, Said, Trial, numbers, rowferry};
+use crate::harness::{Proxy, SERVERS, Said, Trial, numbers, rowferry};
 
 #[test]
 fn tls_is_used_and_verified_as_the_url_says() {
@@ -108,21 +105,12 @@ fn many_small_tables_share_round_trips_and_commits() {
     let (trial, tables) = (Trial::new(Postgres, Postgres), 128);
     let table = |place| format!("CREATE TABLE t{place} (id int PRIMARY KEY); INSERT INTO t{place} VALUES (1);");
     trial.source.exec(&(0..tables).map(table).collect::<String>());
-    let counting = |db, words: &'static str| {
-        let (count, finder) = (Arc::new(AtomicUsize::new(0)), memchr::memmem::Finder::new(words));
-        let counted = count.clone();
-        let habit = move |bytes: &[u8]| {
-            counted.fetch_add(finder.find(bytes).is_some().into(), SeqCst);
-            Fate::Pass
-        };
-        (Proxy::before(db, habit), count)
-    };
-    let ((source, probes), (target, commits)) =
-        (counting(&trial.source, "LIMIT 0"), counting(&trial.target, "COMMIT\0"));
+    let (source, probes) = Proxy::counting(&trial.source, "LIMIT 0");
+    let (target, commits) = Proxy::counting(&trial.target, "COMMIT\0");
     trial.between(&source.url, &target.url, "limits: {workers: 4}").run();
     trial.assert_equal("t127");
-    assert!((1..=8).contains(&probes.load(SeqCst)), "{probes:?}");
-    assert!((tables..tables + 12).contains(&commits.load(SeqCst)), "{commits:?}");
+    assert!((1..=8).contains(&probes()), "{}", probes());
+    assert!((tables..tables + 12).contains(&commits()), "{}", commits());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Child;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::harness::Engine::*;
-use crate::harness::{ENGINES, SERVERS, Said, Trial, numbers, round_robin, to_each, wait_until};
+use crate::harness::{ENGINES, Proxy, SERVERS, Said, Trial, numbers, round_robin, to_each, wait_until};
 
 const ROWS: u32 = 4000;
 /// Long enough to be caught in the middle.
@@ -136,6 +136,23 @@ fn chunks_cover_every_kind_of_key() {
         trial.pipeline("defaults: {chunk_rows: 2}").run();
         trial.source.tables().iter().for_each(|table| trial.assert_equal(table));
     }
+}
+
+#[test]
+fn a_table_in_another_order_than_its_key_is_read_in_few_passes() {
+    let chunks = |key: &str, then: &str| {
+        let trial = Trial::new(Postgres, Postgres);
+        trial.source.exec(&format!(
+            "CREATE TABLE t WITH (fillfactor = 10) AS SELECT {key} AS id, repeat('x', 500) AS pad FROM generate_series(1, 9000) AS n;
+             ALTER TABLE t ADD PRIMARY KEY (id); {then}"
+        ));
+        let (proxy, loads) = Proxy::counting(&trial.target, "FROM STDIN");
+        trial.between(&trial.source.url, &proxy.url, "limits: {workers: 1}").sync("t");
+        loads()
+    };
+    assert!(chunks("n", "ANALYZE t") >= 5);
+    assert!(chunks("n * 7919 % 9001", "ANALYZE t") <= 3);
+    assert!(chunks("md5(n::text)::uuid", "") <= 3);
 }
 
 #[test]

@@ -42,14 +42,20 @@ pub async fn main(args: Args) -> Outcome {
 }
 
 pub async fn run(version: &Version, scope: &Scope, json: bool) -> Outcome {
-    let report = drain(version, scope).await?;
+    conclude(version, &drain(version, scope).await?, json, |report| {
+        tabulate(report);
+        summarise(report);
+    })
+}
+
+/// Prints a report, as JSON or by `show`, and then what it has to complain of.
+pub fn conclude(version: &Version, report: &Report, json: bool, show: impl FnOnce(&Report)) -> Outcome {
     if json {
-        output::json(&report);
+        output::json(report)
     } else {
-        tabulate(&report);
-        summarise(&report);
+        show(report)
     }
-    explain(&version.pipeline, &report);
+    explain(&version.pipeline, report);
     Ok(report.succeeded())
 }
 

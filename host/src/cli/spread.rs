@@ -105,15 +105,10 @@ pub async fn copy(CopyArgs { step: Args { file, json }, chunks, part }: CopyArgs
         }
     };
     let version = Version::load(&file)?;
-    let report = spread::copy_chunks(&version, pick).await?;
-    if json {
-        output::json(&report);
-    } else {
+    run::conclude(&version, &spread::copy_chunks(&version, pick).await?, json, |report| {
         let rows = report.tables.iter().map(|table| table.rows.read).sum();
         say(format_args!("{}: {} in {:.2}s", report.pipeline, counted(rows, "row"), report.seconds));
-    }
-    run::explain(&version.pipeline, &report);
-    Ok(report.succeeded())
+    })
 }
 
 pub async fn finish(Args { file, json }: Args) -> Outcome {
@@ -140,11 +135,5 @@ pub async fn finish(Args { file, json }: Args) -> Outcome {
         report = run::drain(&version, &Scope { tables, ..Scope::default() }).await?;
     }
     report.tables.iter_mut().for_each(|table| table.resumed = 0);
-    if json {
-        output::json(&report);
-    } else {
-        run::tabulate(&report);
-    }
-    run::explain(&version.pipeline, &report);
-    Ok(report.succeeded())
+    run::conclude(&version, &report, json, run::tabulate)
 }

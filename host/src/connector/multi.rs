@@ -209,6 +209,11 @@ impl Reader for Joint {
         reader.split(&scan, rows, chunk_rows, exact).await
     }
 
+    async fn is_scattered(&mut self, scan: &Scan) -> Result<bool> {
+        let (reader, scan) = self.reader(scan)?;
+        reader.is_scattered(&scan).await
+    }
+
     async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()> {
         let (reader, scan) = self.reader(scan)?;
         reader.read(&scan, range, outlet).await

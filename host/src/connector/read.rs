@@ -108,6 +108,11 @@ pub trait Reader: Send {
     /// With `exact`, the rows are counted rather than estimated.
     async fn split(&mut self, scan: &Scan, rows: u64, chunk_rows: u64, exact: bool) -> Result<Vec<Bound>>;
 
+    /// Whether the rows of any range of the chunk key lie all over the table.
+    async fn is_scattered(&mut self, _scan: &Scan) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()>;
 
     /// The number of rows, and a checksum of a whole-number column that is the same in every engine.

@@ -32,6 +32,10 @@ fn sorts_alike(source: &Column, target: &Column, shared_engine: Option<Engine>) 
 }
 
 impl Route {
+    pub fn compares(&self) -> bool {
+        self.comparison.is_some()
+    }
+
     /// A table of one chunk is staged sooner than compared.
     pub fn comparison_for(&self, bounds: &[Vec<Bound>]) -> Option<&Comparison> {
         self.comparison.as_ref().filter(|_| bounds.iter().any(|bounds| !bounds.is_empty()))

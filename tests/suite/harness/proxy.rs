@@ -123,6 +123,17 @@ impl Proxy {
         })
     }
 
+    /// Counts the requests that have these words.
+    pub fn counting(db: &Db, words: &'static str) -> (Self, impl Fn() -> usize + use<>) {
+        let count = Arc::new(AtomicUsize::new(0));
+        let counted = count.clone();
+        let habit = move |bytes: &[u8]| {
+            counted.fetch_add(memchr::memmem::find(bytes, words.as_bytes()).is_some().into(), SeqCst);
+            Fate::Pass
+        };
+        (Self::before(db, habit), move || count.load(SeqCst))
+    }
+
     pub fn has_meddled(&self) -> bool {
         self.meddled.load(SeqCst) > 0
     }

@@ -95,6 +95,15 @@ impl Driver for Postgres {
         Ok((1..chunks).map(|chunk| vec![format!("({},0)", pages * chunk / chunks)]).collect())
     }
 
+    /// Without statistics, UUIDs are taken to be random.
+    fn scatter_query(&self, table: &TableName, column: &Column) -> Option<String> {
+        let [schema, table, name] = [&table.schema, &table.name, &column.name].map(|name| self.string(name));
+        Some(format!(
+            "SELECT coalesce(max(abs(correlation)) < 0.5, {}) FROM pg_stats WHERE (schemaname, tablename, attname) = ({schema}, {table}, {name})",
+            column.ty == Type::Uuid
+        ))
+    }
+
     async fn snapshot(
         &self,
         pool: &Pool,

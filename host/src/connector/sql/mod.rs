@@ -60,6 +60,11 @@ pub trait Driver: Dialect + Design {
         Ok(Vec::new())
     }
 
+    /// Gives true if the table's rows are stored in an order that has little to do with this column.
+    fn scatter_query(&self, _table: &TableName, _column: &Column) -> Option<String> {
+        None
+    }
+
     async fn snapshot(
         &self,
         pool: &Pool,

@@ -141,6 +141,12 @@ impl Reader for SqlReader {
         self.counted_bounds(scan, chunk_rows).await
     }
 
+    async fn is_scattered(&mut self, scan: &Scan) -> Result<bool> {
+        let key = scan.chunk_key.columns.first().filter(|_| scan.chunk_key.lasting);
+        let Some(sql) = key.and_then(|key| self.driver.scatter_query(&scan.table, key)) else { return Ok(false) };
+        Ok(self.session.query(&sql).await?.first().is_some_and(|row| row.flag(0)))
+    }
+
     async fn read(&mut self, scan: &Scan, range: &KeyRange, outlet: Outlet) -> Result<()> {
         self.session.scan(&select(&*self.driver, scan, range), outlet).await
     }

@@ -1,10 +1,14 @@
 //! Cutting a table into chunks.
 
 use super::chunk::Chunk;
+use super::sieve;
 use crate::connector::{Bound, CHUNK_BYTES, KeyRange};
 use crate::engine::run::snapshot::SnapshotRun;
 use crate::error::Result;
 use crate::plan::Route;
+
+/// Each chunk of scattered rows costs a pass over the whole table, so they are few. With one round, none would resume.
+const SCATTERED_ROUNDS: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cuts {
@@ -17,18 +21,22 @@ impl Cuts {
     /// Each shard's bounds.
     pub async fn find(self, run: &SnapshotRun, route: &Route) -> Result<Vec<Vec<Bound>>> {
         let (mut reader, mut bounds) = (run.readers.take().await?, Vec::new());
+        let (liked, workers) =
+            (run.plan.ends.target.design().writing().chunk_bytes, run.plan.limits.workers.get() as u64);
         for shard in &route.shards {
-            let (rows, bytes) = (shard.estimated_rows, shard.estimated_bytes);
-            let liked = run.plan.ends.target.design().writing().chunk_bytes;
-            let by_size = rows.div_ceil(chunks_for(bytes, liked, run.plan.limits.workers.get() as u64)).max(1);
-            bounds.push(match shard.resumable || self == Self::ForOneProcess {
-                true => {
-                    reader
-                        .split(&shard.scan, rows, shard.chunk_rows.unwrap_or(by_size), shard.chunk_rows.is_some())
-                        .await?
-                }
-                false => Vec::new(),
-            });
+            if self == Self::ForMany && !shard.resumable {
+                bounds.push(Vec::new());
+                continue;
+            }
+            let (scan, rows, exact) = (&shard.scan, shard.estimated_rows, shard.chunk_rows.is_some());
+            let mut chunks = chunks_for(shard.estimated_bytes, liked, workers);
+            let is_free = self == Self::ForOneProcess && !exact && !scan.ordered;
+            if is_free && chunks > workers * SCATTERED_ROUNDS && reader.is_scattered(scan).await? {
+                let compared = if route.compares() { rows.div_ceil(sieve::most_rows(run) * workers) } else { 0 };
+                chunks = chunks.min(workers * compared.max(SCATTERED_ROUNDS));
+            }
+            let chunk_rows = shard.chunk_rows.unwrap_or(rows.div_ceil(chunks).max(1));
+            bounds.push(reader.split(scan, rows, chunk_rows, exact).await?);
         }
         Ok(bounds)
     }

@@ -22,6 +22,11 @@ const ROW_BYTES: usize = 24;
 /// For a second connection. Pipelines that share a pool could all be waiting for one.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// About how many rows of a chunk can be compared, with keys of 32 bytes. Others are staged.
+pub fn most_rows(run: &SnapshotRun) -> u64 {
+    (run.sieve_bytes() / (ROW_BYTES + 32)).max(1) as u64
+}
+
 /// What the chunks of one reload share.
 pub struct Comparer {
     scan: Scan,
