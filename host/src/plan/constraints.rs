@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Ends;
 use super::columns::Chooser;
 use super::route::Route;
-use super::shape::Step;
-use super::shape::{Handling, Shape};
+use super::shape::{Handling, Shape, Step};
 use crate::config::WriteMode;
 use crate::schema::{ForeignKey, Index, IndexPart, TableKind, TableName, fit_name};
 

@@ -2,8 +2,7 @@
 
 use super::Ends;
 use super::route::Route;
-use super::shape::Handling;
-use super::shape::Step;
+use super::shape::{Handling, Step};
 use crate::batch::holds;
 use crate::config::WriteMode;
 use crate::connector::Bound;

@@ -46,13 +46,12 @@ impl Lease {
     }
 
     fn begun<'a>(&mut self, sql: &'a str) -> Cow<'a, str> {
-        let sql = self.begin.take().map_or(sql.into(), |begin| Cow::from(format!("{begin}; {sql}")));
-        tracing::trace!(sql = &*sql, "sending");
-        sql
+        self.begin.take().map_or(sql.into(), |begin| format!("{begin}; {sql}").into())
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {
         let sql = self.begun(sql);
+        tracing::trace!(sql = &*sql, "execute");
         let outcome = self.session().execute(&sql).await;
         self.settle(outcome)
     }
