@@ -17,7 +17,8 @@ from race import Race
 
 
 def in_folder(run: Callable[[Path], None], race: Race) -> None:
-    run(race.folder)
+    with tempfile.TemporaryDirectory(dir=race.folder) as folder:
+        run(Path(folder))
 
 
 OWN_TABLES = {"hudi-updates": lake.run, "verify": verify.run, "guests": guests.run}
