@@ -1,7 +1,7 @@
 //! Servers as they come: odd settings, and warehouses that only speak MySQL's protocol.
 
 use crate::harness::Engine::*;
-use crate::harness::{Fate, Proxy, Server, Trial, numbers};
+use crate::harness::{Fate, Proxy, Server, Trial, beside_writes, numbers};
 
 const TEXT: &str = r#"CREATE TABLE "Notes" ("Id" int PRIMARY KEY, "say ""hi""" varchar(20) DEFAULT 'a\b', pad char(5));
     INSERT INTO "Notes" VALUES (0, 'it''s \ "so"', 'x'), (1, '', NULL); CREATE TABLE loose (v int); INSERT INTO loose VALUES (1), (1)"#;
@@ -69,6 +69,26 @@ fn with_a_purged_binlog(server: &Server) {
     trial.assert_equal("t");
 }
 
+/// The server does not renew its list of transactions while a monitor keeps reading it.
+fn with_a_busy_monitor(server: &Server) {
+    let trial = server.as_source(Sqlite);
+    trial.source.exec("CREATE TABLE t (id INT PRIMARY KEY, version INT); INSERT INTO t VALUES (1, 1), (2, 2)");
+    trial.pipeline("mode: incremental\ndefaults: {cursor: version}").run();
+    let slow = trial.source.again();
+    beside_writes(
+        &trial.source,
+        |_| "SELECT count(*) FROM information_schema.innodb_trx".into(),
+        || {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            slow.exec("BEGIN; UPDATE t SET version = 3 WHERE id = 1");
+            trial.source.exec("UPDATE t SET version = 4 WHERE id = 2");
+            trial.run();
+        },
+    );
+    slow.exec("COMMIT");
+    trial.sync("t");
+}
+
 fn with_required_tls(server: &Server) {
     let (trial, ca) = (server.as_source(Sqlite), std::env::var("ROWFERRY_TEST_CA").unwrap());
     trial.source.exec(
@@ -86,7 +106,7 @@ fn with_required_tls(server: &Server) {
 
 /// One test, since a server takes seconds to start.
 #[test]
-fn mysql_with_odd_settings_a_small_packet_a_purged_binlog_and_required_tls() {
+fn mysql_with_odd_settings_a_small_packet_a_purged_binlog_a_monitor_and_required_tls() {
     let options = [
         "--sql-mode=ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH",
         "--lower-case-table-names=1",
@@ -95,7 +115,7 @@ fn mysql_with_odd_settings_a_small_packet_a_purged_binlog_and_required_tls() {
         "--autocommit=0",
     ];
     let server = Server::start(MySql, &options);
-    [with_odd_settings, with_a_small_packet, with_a_purged_binlog, with_required_tls]
+    [with_odd_settings, with_a_small_packet, with_a_purged_binlog, with_a_busy_monitor, with_required_tls]
         .iter()
         .for_each(|check| check(&server));
 }

@@ -171,6 +171,9 @@ fn s3_takes_copies_changes_and_a_writer_after_a_dead_one() {
     }
     ["t", "big"].into_iter().for_each(|table| assert!(rows(table) == source.all(table), "{table}"));
 
+    // The reader below must not have its commit cleaned away under it.
+    let keys = fs::read_to_string(&lake.trial.file).unwrap();
+    fs::write(&lake.trial.file, keys.replace("retain_commits=1", "retain_commits=9")).unwrap();
     let mut first = command(&["watch"]).arg(&lake.trial.file).spawn().unwrap();
     source.exec("DELETE FROM t WHERE id = 2");
     wait_until("the first writes", || rows("t").len() == 2);

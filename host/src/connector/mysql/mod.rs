@@ -163,13 +163,23 @@ impl Driver for MySql {
         snapshot::open(self, pool, options.readers, options.log.is_some()).await
     }
 
-    /// The list is a cache that is renewed ten times a second, and its times are in the system's zone.
-    /// A statement that waits for a table's lock has read the clock, but is not listed yet.
-    fn open_transactions_query(&self) -> &'static str {
-        "DO sleep(0.11); SELECT coalesce((max(age) + 1) * 1000000, 0) FROM (
-           SELECT timestampdiff(SECOND, trx_started, convert_tz(now(), '+00:00', 'SYSTEM')) AS age
-           FROM information_schema.innodb_trx WHERE NOT trx_is_read_only
-           UNION ALL SELECT time FROM information_schema.processlist WHERE command IN ('Query', 'Execute') AND time > 0 AND info IS NOT NULL) AS ages"
+    /// The list is a cache that is renewed only after nobody has read it for a tenth of a second, so it counts only if
+    /// it shows this very transaction. Its times are in the system's zone. A statement that waits for a table's lock
+    /// has read the clock, but is not listed yet.
+    fn open_transactions_queries(&self) -> Vec<String> {
+        let mark = uuid::Uuid::new_v4().simple();
+        let query = |tries: u32| {
+            format!(
+                "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY; DO '{mark}', sleep(0.11 + {tries} * rand() / 5);
+                 SELECT CASE WHEN max(is_own) THEN coalesce((max(age) + 1) * 1000000, 0) END FROM (
+                   SELECT trx_mysql_thread_id = connection_id() AND trx_query LIKE '%{mark}%' AS is_own,
+                     if(trx_is_read_only, NULL, timestampdiff(SECOND, trx_started, convert_tz(now(), '+00:00', 'SYSTEM'))) AS age
+                   FROM information_schema.innodb_trx
+                   UNION ALL SELECT 0, time FROM information_schema.processlist WHERE command IN ('Query', 'Execute') AND time > 0 AND info IS NOT NULL AND id <> connection_id()) AS ages;
+                 COMMIT"
+            )
+        };
+        (0..4).map(query).collect()
     }
 
     fn source_advice(&self) -> Vec<String> {

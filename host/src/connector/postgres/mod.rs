@@ -138,11 +138,12 @@ impl Driver for Postgres {
     }
 
     /// now() is a transaction's start, even before it writes. Other users' are hidden without pg_read_all_stats.
-    fn open_transactions_query(&self) -> &'static str {
-        "SELECT CASE WHEN NOT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_prepared_xacts) AND count(*) FILTER (WHERE backend_type IS NULL) = 0
+    fn open_transactions_queries(&self) -> Vec<String> {
+        let sql = "SELECT CASE WHEN NOT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_prepared_xacts) AND count(*) FILTER (WHERE backend_type IS NULL) = 0
            THEN coalesce(ceil(extract(epoch FROM clock_timestamp() - min(xact_start)) * 1e6), 0)::bigint END
          FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
-           AND (backend_type IS NULL OR backend_type <> 'walsender') AND NOT (application_name = 'rowferry' AND backend_xid IS NULL)"
+           AND (backend_type IS NULL OR backend_type <> 'walsender') AND NOT (application_name = 'rowferry' AND backend_xid IS NULL)";
+        vec![sql.into()]
     }
 
     async fn target_advice(

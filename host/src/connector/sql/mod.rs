@@ -72,8 +72,9 @@ pub trait Driver: Dialect + Design {
         options: SnapshotOptions<'_>,
     ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)>;
 
-    /// Gives the microseconds that the oldest transaction has been open, or NULL if it cannot tell.
-    fn open_transactions_query(&self) -> &'static str;
+    /// Each gives the microseconds that the oldest transaction has been open, or NULL if it cannot tell. They are
+    /// tried in turn.
+    fn open_transactions_queries(&self) -> Vec<String>;
 
     fn source_advice(&self) -> Vec<String> {
         Vec::new()

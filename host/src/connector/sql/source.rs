@@ -74,10 +74,16 @@ impl Source for Database {
     }
 
     async fn open_transactions(&self) -> Result<Option<std::time::Duration>> {
-        match self.pool.get().await?.query_row(self.driver.open_transactions_query()).await {
-            Err(error) if error.is_denial() => Ok(None),
-            row => Ok(row?.number(0).map(std::time::Duration::from_micros)),
+        for query in self.driver.open_transactions_queries() {
+            let age = match self.pool.get().await?.query_row(&query).await {
+                Err(error) if error.is_denial() => break,
+                row => row?.number(0).map(std::time::Duration::from_micros),
+            };
+            if age.is_some() {
+                return Ok(age);
+            }
         }
+        Ok(None)
     }
 
     fn home(&self, table: &TableName) -> (String, TableName) {

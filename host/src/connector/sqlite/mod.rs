@@ -90,8 +90,8 @@ impl Driver for Sqlite {
     }
 
     /// Writers take turns, so none commits behind another.
-    fn open_transactions_query(&self) -> &'static str {
-        "SELECT 0"
+    fn open_transactions_queries(&self) -> Vec<String> {
+        vec!["SELECT 0".into()]
     }
 
     async fn target_advice(&self, _: &mut Lease, _: &[TableName], _: &[TableName]) -> Result<Vec<String>> {
