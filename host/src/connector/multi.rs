@@ -10,7 +10,7 @@ use super::{
     Bound, Catalog, ChunkKey, KeyRange, Listed, Outlet, Reader, Scan, Server, Snapshot, SnapshotOptions, Source,
 };
 use crate::error::{Error, Result};
-use crate::schema::{Column, NamePattern, Table, TableName};
+use crate::schema::{Column, NamePattern, Table, TableKind, TableName};
 
 pub struct Multi {
     server: Server,
@@ -124,6 +124,10 @@ impl Source for Multi {
 
     fn chunk_key(&self, table: &Table) -> ChunkKey {
         self.members[0].1.chunk_key(table)
+    }
+
+    fn place_key(&self, kind: TableKind) -> Option<ChunkKey> {
+        self.members[0].1.place_key(kind)
     }
 
     async fn probe(&self, scans: &[&Scan]) -> Result<()> {

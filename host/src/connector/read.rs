@@ -76,6 +76,11 @@ pub trait Source: Catalog {
 
     fn chunk_key(&self, table: &Table) -> ChunkKey;
 
+    /// A row's place on disk, if ranges of those can be read.
+    fn place_key(&self, _kind: TableKind) -> Option<ChunkKey> {
+        None
+    }
+
     /// Fails if one of the scans would, for want of a privilege or over its filter. Reads no row.
     async fn probe(&self, scans: &[&Scan]) -> Result<()>;
 

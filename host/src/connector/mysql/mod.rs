@@ -166,7 +166,7 @@ impl Driver for MySql {
     /// The list is a cache that is renewed only after nobody has read it for a tenth of a second, so it counts only if
     /// it shows this very transaction. Its times are in the system's zone. A statement that waits for a table's lock
     /// has read the clock, but is not listed yet.
-    fn open_transactions_queries(&self) -> Vec<String> {
+    async fn open_transactions(&self, session: &mut Lease) -> Result<Option<u64>> {
         let mark = uuid::Uuid::new_v4().simple();
         let query = |tries: u32| {
             format!(
@@ -179,7 +179,12 @@ impl Driver for MySql {
                  COMMIT"
             )
         };
-        (0..4).map(query).collect()
+        for tries in 0..4 {
+            if let Some(micros) = session.query_row(&query(tries)).await?.number(0) {
+                return Ok(Some(micros));
+            }
+        }
+        Ok(None)
     }
 
     fn source_advice(&self) -> Vec<String> {

@@ -6,7 +6,7 @@
 use rowferry_value::calendar::{INFINITY, NEG_INFINITY};
 use rowferry_value::decimal;
 
-use super::encode::{HEADER, NAN, NEGATIVE, NEGATIVE_INFINITY, POSITIVE_INFINITY};
+use super::binary::{HEADER, NAN, NEGATIVE, NEGATIVE_INFINITY, POSITIVE_INFINITY};
 use super::types::{EPOCH_DAYS, EPOCH_MICROS};
 use crate::batch::{BatchBuilder, ValuesBuilder};
 use crate::error::{Error, Result};
@@ -170,9 +170,7 @@ mod tests {
         let (table, mut rows) = builder(native);
         let ty = table.columns[0].ty;
         let mut wire = Vec::new();
-        Encoder::new(&table)
-            .write_rows(&Batch::new(1, vec![cast_text(spelled, ty, ty)?]), &mut (0..1), 1, &mut wire)
-            .unwrap();
+        Encoder::new(&table).rows(&Batch::new(1, vec![cast_text(spelled, ty, ty)?])).unwrap().fill(&mut wire, 1);
         push_message(&wire, &mut rows).unwrap();
         text::to_string(ty, rows.take()?.columns[0].cell(0))
     }

@@ -1,5 +1,6 @@
 //! PostgreSQL, through sqlx.
 
+mod binary;
 mod capture;
 mod catalog;
 mod connect;
@@ -74,13 +75,12 @@ impl Driver for Postgres {
     }
 
     fn chunk_key(&self, table: &Table) -> ChunkKey {
-        let key = sql::key_prefix(table, |column| column.own_form.is_none());
-        match table.kind {
-            TableKind::Table | TableKind::Partition if !key.lasting => {
-                ChunkKey { columns: vec![Column::new("ctid", Type::TEXT, "tid")], lasting: false }
-            }
-            _ => key,
-        }
+        sql::key_prefix(table, |column| column.own_form.is_none())
+    }
+
+    fn place_key(&self, kind: TableKind) -> Option<ChunkKey> {
+        matches!(kind, TableKind::Table | TableKind::Partition)
+            .then(|| ChunkKey { columns: vec![Column::new("ctid", Type::TEXT, "tid")], lasting: false })
     }
 
     async fn physical_bounds(&self, session: &mut dyn Session, scan: &Scan, chunks: u64) -> Result<Vec<Bound>> {
@@ -138,12 +138,12 @@ impl Driver for Postgres {
     }
 
     /// now() is a transaction's start, even before it writes. Other users' are hidden without pg_read_all_stats.
-    fn open_transactions_queries(&self) -> Vec<String> {
+    async fn open_transactions(&self, session: &mut Lease) -> Result<Option<u64>> {
         let sql = "SELECT CASE WHEN NOT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_prepared_xacts) AND count(*) FILTER (WHERE backend_type IS NULL) = 0
            THEN coalesce(ceil(extract(epoch FROM clock_timestamp() - min(xact_start)) * 1e6), 0)::bigint END
          FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
            AND (backend_type IS NULL OR backend_type <> 'walsender') AND NOT (application_name = 'rowferry' AND backend_xid IS NULL)";
-        vec![sql.into()]
+        Ok(session.query_row(sql).await?.number(0))
     }
 
     async fn target_advice(

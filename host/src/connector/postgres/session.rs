@@ -87,15 +87,15 @@ impl Session for PgSession {
         let (mut piece, mut sent) = (Vec::new(), 0);
         encoder.start(&mut piece);
         while let Some(batch) = batches.next().await {
-            let mut rows = 0..batch.rows;
-            while !rows.is_empty() {
-                if let Err(rejection) = encoder.write_rows(&batch, &mut rows, PIECE_BYTES, &mut piece) {
+            let mut rows = match encoder.rows(&batch) {
+                Ok(rows) => rows,
+                Err(rejection) => {
                     return copy.abort("a row has no place here").await.map_err(failure).and(Err(rejection.into()));
                 }
-                if piece.len() >= PIECE_BYTES {
-                    copy.send(&piece[..]).await.map_err(failure)?;
-                    piece.clear();
-                }
+            };
+            while rows.fill(&mut piece, PIECE_BYTES) {
+                copy.send(&piece[..]).await.map_err(failure)?;
+                piece.clear();
             }
             sent += batch.rows as u64;
         }

@@ -28,7 +28,7 @@ pub use watchdog::{Inquiry, SILENCE, answered};
 use super::log::{Capture, Mark};
 use super::{CHECKSUM_MODULUS, Catalog, ChunkKey, Design, Listed, Scan, Server, SnapshotOptions};
 use crate::error::Result;
-use crate::schema::{Column, Ddl, NamePattern, Table, TableName};
+use crate::schema::{Column, Ddl, NamePattern, Table, TableKind, TableName};
 
 /// The advice for a server that takes no more.
 pub const FEWER_CONNECTIONS: &str = "allow more connections, or lower `workers` in `limits`";
@@ -50,7 +50,11 @@ pub trait Driver: Dialect + Design {
 
     fn chunk_key(&self, table: &Table) -> ChunkKey;
 
-    /// Bounds for a chunk key that is not lasting, such as a row's place on disk.
+    fn place_key(&self, _kind: TableKind) -> Option<ChunkKey> {
+        None
+    }
+
+    /// Bounds for the [`Self::place_key`].
     async fn physical_bounds(
         &self,
         _session: &mut dyn Session,
@@ -72,9 +76,8 @@ pub trait Driver: Dialect + Design {
         options: SnapshotOptions<'_>,
     ) -> Result<(Vec<Box<dyn Session>>, Option<Mark>)>;
 
-    /// Each gives the microseconds that the oldest transaction has been open, or NULL if it cannot tell. They are
-    /// tried in turn.
-    fn open_transactions_queries(&self) -> Vec<String>;
+    /// The microseconds that the oldest transaction has been open, if the server can tell.
+    async fn open_transactions(&self, session: &mut Lease) -> Result<Option<u64>>;
 
     fn source_advice(&self) -> Vec<String> {
         Vec::new()

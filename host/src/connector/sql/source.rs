@@ -9,7 +9,7 @@ use crate::batch::BatchSize;
 use crate::connector::log::Capture;
 use crate::connector::{Bound, ChunkKey, KeyRange, Outlet, Reader, Scan, Snapshot, SnapshotOptions, Source};
 use crate::error::{Error, Result};
-use crate::schema::{Column, Table, TableName};
+use crate::schema::{Column, Table, TableKind, TableName};
 
 #[async_trait]
 impl Source for Database {
@@ -18,7 +18,12 @@ impl Source for Database {
     }
 
     fn chunk_key(&self, table: &Table) -> ChunkKey {
-        self.driver.chunk_key(table)
+        let key = self.driver.chunk_key(table);
+        self.place_key(table.kind).filter(|_| !key.lasting).unwrap_or(key)
+    }
+
+    fn place_key(&self, kind: TableKind) -> Option<ChunkKey> {
+        self.driver.place_key(kind)
     }
 
     async fn probe(&self, scans: &[&Scan]) -> Result<()> {
@@ -74,16 +79,10 @@ impl Source for Database {
     }
 
     async fn open_transactions(&self) -> Result<Option<std::time::Duration>> {
-        for query in self.driver.open_transactions_queries() {
-            let age = match self.pool.get().await?.query_row(&query).await {
-                Err(error) if error.is_denial() => break,
-                row => row?.number(0).map(std::time::Duration::from_micros),
-            };
-            if age.is_some() {
-                return Ok(age);
-            }
+        match self.driver.open_transactions(&mut self.pool.get().await?).await {
+            Err(error) if error.is_denial() => Ok(None),
+            micros => Ok(micros?.map(std::time::Duration::from_micros)),
         }
-        Ok(None)
     }
 
     fn home(&self, table: &TableName) -> (String, TableName) {

@@ -90,8 +90,8 @@ impl Driver for Sqlite {
     }
 
     /// Writers take turns, so none commits behind another.
-    fn open_transactions_queries(&self) -> Vec<String> {
-        vec!["SELECT 0".into()]
+    async fn open_transactions(&self, _: &mut Lease) -> Result<Option<u64>> {
+        Ok(Some(0))
     }
 
     async fn target_advice(&self, _: &mut Lease, _: &[TableName], _: &[TableName]) -> Result<Vec<String>> {

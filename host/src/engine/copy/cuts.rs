@@ -9,6 +9,8 @@ use crate::plan::Route;
 
 /// Each chunk of scattered rows costs a pass over the whole table, so they are few. With one round, none would resume.
 const SCATTERED_ROUNDS: u64 = 2;
+/// So much is copied again too soon to be worth a second round.
+const BRIEF_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cuts {
@@ -31,9 +33,11 @@ impl Cuts {
             let (scan, rows, exact) = (&shard.scan, shard.estimated_rows, shard.chunk_rows.is_some());
             let mut chunks = chunks_for(shard.estimated_bytes, liked, workers);
             let is_free = self == Self::ForOneProcess && !exact && !scan.ordered;
-            if is_free && chunks > workers * SCATTERED_ROUNDS && reader.is_scattered(scan).await? {
+            let is_brief = shard.estimated_bytes <= BRIEF_BYTES && run.plan.limits.rows_per_second.is_none();
+            let rounds = if is_brief { 1 } else { SCATTERED_ROUNDS };
+            if is_free && chunks > workers * rounds && reader.is_scattered(scan).await? {
                 let compared = if route.compares() { rows.div_ceil(sieve::most_rows(run) * workers) } else { 0 };
-                chunks = chunks.min(workers * compared.max(SCATTERED_ROUNDS));
+                chunks = chunks.min(workers * compared.max(rounds));
             }
             let chunk_rows = shard.chunk_rows.unwrap_or(rows.div_ceil(chunks).max(1));
             bounds.push(reader.split(scan, rows, chunk_rows, exact).await?);
@@ -49,7 +53,7 @@ impl Cuts {
 }
 
 /// No worker should be left alone with a last chunk. Where the target likes them large, each still gets one.
-fn chunks_for(bytes: u64, liked: u64, workers: u64) -> u64 {
+pub fn chunks_for(bytes: u64, liked: u64, workers: u64) -> u64 {
     match bytes.div_ceil(CHUNK_BYTES) {
         0 | 1 => bytes.div_ceil(liked).max(1),
         chunks if liked == CHUNK_BYTES => chunks.next_multiple_of(workers),
@@ -73,11 +77,6 @@ pub fn chunks(bounds: Vec<Vec<Bound>>) -> impl Iterator<Item = Chunk> {
     let ranges =
         bounds.into_iter().enumerate().flat_map(|(shard, bounds)| ranges(bounds).map(move |range| (shard, range)));
     ranges.enumerate().map(|(number, (shard, range))| Chunk { number, shard, range })
-}
-
-/// How many rows of a table make this many bytes.
-pub fn rows_in(bytes: u64, table_rows: u64, table_bytes: u64) -> u64 {
-    (u128::from(table_rows) * u128::from(bytes) / u128::from(table_bytes.max(1))).max(1) as u64
 }
 
 #[cfg(test)]

@@ -17,7 +17,6 @@ use crate::engine::{MAX_BATCH_BYTES, Meter};
 use crate::error::{Rejection, Result};
 use crate::guest::MAX_BATCH_ROWS;
 use crate::plan::Plan;
-use crate::schema::Table;
 
 const SIZE: BatchSize = BatchSize { rows: MAX_BATCH_ROWS, bytes: MAX_BATCH_BYTES };
 
@@ -34,10 +33,9 @@ fn target_scan(plan: &Plan, target: &dyn Source, subject: &Subject<'_>) -> Scan 
     in_any_order(target, Scan { chunk_key, ..subject.binding.scan(plan.ends.target.design()) })
 }
 
-/// Nothing resumes, so a table is cut as one without a key would be, if it can: by the rows' places on disk.
+/// Nothing resumes, so a table is cut by its rows' places on disk, if it can be.
 fn in_any_order(database: &dyn Source, scan: Scan) -> Scan {
-    let by_place = database.chunk_key(&Table { kind: scan.kind, ..Table::default() });
-    Scan { ordered: false, chunk_key: if by_place.columns.is_empty() { scan.chunk_key } else { by_place }, ..scan }
+    Scan { ordered: false, chunk_key: database.place_key(scan.kind).unwrap_or(scan.chunk_key), ..scan }
 }
 
 async fn readers(source: &dyn Source, scans: &[Scan], count: usize, written_meanwhile: bool) -> Result<Readers> {
@@ -45,21 +43,25 @@ async fn readers(source: &dyn Source, scans: &[Scan], count: usize, written_mean
     Ok(Readers::new(source.snapshot(&scans.iter().collect::<Vec<_>>(), options).await?.readers, 1))
 }
 
-async fn ranges(readers: &Readers, scan: &Scan, rows: u64, bytes: u64) -> Result<Vec<KeyRange>> {
-    let bounds = readers.take().await?.split(scan, rows, cuts::rows_in(CHUNK_BYTES * 4, rows, bytes), false).await?;
-    Ok(cuts::ranges(bounds).collect())
+fn readers_per_side(plan: &Plan) -> usize {
+    plan.limits.workers.get().div_ceil(2)
 }
 
 impl<'a> Sides<'a> {
     /// The target's snapshot comes first, so that it is never ahead.
     pub async fn open(plan: &'a Plan, target: &'a Arc<dyn Source>, subjects: &[Subject<'_>]) -> Result<Self> {
-        let count = plan.limits.workers.get().div_ceil(2);
+        let count = readers_per_side(plan);
         let scans: Vec<_> = subjects.iter().map(|subject| target_scan(plan, &**target, subject)).collect();
         let target_readers = readers(&**target, &scans, count, false).await?;
         let scans: Vec<_> =
             subjects.iter().flat_map(|subject| &subject.route.shards).map(|shard| shard.scan.clone()).collect();
         let source_readers = readers(&*plan.ends.source, &scans, count, plan.ends.are_one()).await?;
         Ok(Self { plan, target, source_readers, target_readers, pace: Pace::new(plan.limits.rows_per_second) })
+    }
+
+    async fn ranges(&self, readers: &Readers, scan: &Scan, rows: u64, bytes: u64) -> Result<Vec<KeyRange>> {
+        let chunks = cuts::chunks_for(bytes, CHUNK_BYTES * 4, readers_per_side(self.plan) as u64);
+        Ok(cuts::ranges(readers.take().await?.split(scan, rows, rows.div_ceil(chunks).max(1), false).await?).collect())
     }
 
     /// A snapshot of SQLite would keep a repair from writing.
@@ -86,7 +88,7 @@ impl<'a> Sides<'a> {
         for (place, (shard, scan)) in route.shards.iter().zip(&scans).enumerate() {
             let all = match only_new {
                 true => vec![route.unread(place)],
-                false => ranges(&self.source_readers, scan, shard.estimated_rows, shard.estimated_bytes).await?,
+                false => self.ranges(&self.source_readers, scan, shard.estimated_rows, shard.estimated_bytes).await?,
             };
             chunks.extend(all.into_iter().map(|range| (place, range)));
         }
@@ -137,7 +139,7 @@ impl<'a> Sides<'a> {
             }
             reading.await?.map_err(|error| error.about("reading the target"))
         };
-        stream::iter(ranges(&self.target_readers, scan, rows, bytes).await?)
+        stream::iter(self.ranges(&self.target_readers, scan, rows, bytes).await?)
             .map(each)
             .buffer_unordered(self.plan.limits.workers.get())
             .try_collect()
