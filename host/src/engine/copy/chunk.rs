@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -58,27 +57,28 @@ pub struct Destination {
     pub recorded: bool,
     pub comparer: Option<Comparer>,
     pub failed: AtomicBool,
-    /// For the commit of a table's only chunk, if it has few rows and is to end the copy too.
-    pub left_open: Option<Mutex<Option<Box<dyn Commit>>>>,
+    /// Whether the commit of the table's only chunk may end the copy too.
+    pub ends_at_once: bool,
 }
 
-pub async fn copy(run: &Arc<SnapshotRun>, to: &Destination, chunk: Chunk) -> Result<ChunkState> {
+pub struct Copied {
+    pub state: ChunkState,
+    /// The chunk's commit, if it is to end the copy.
+    pub open: Option<Box<dyn Commit>>,
+}
+
+pub async fn copy(run: &Arc<SnapshotRun>, to: &Destination, chunk: Chunk) -> Result<Copied> {
     let mut manner = if to.aside.is_on() { Manner::ByBatch } else { Manner::Poured };
     loop {
         match attempt(run, to, &chunk, manner).await? {
-            Some(state) => return Ok(state),
+            Some(copied) => return Ok(copied),
             None => manner = Manner::ByBatch,
         }
     }
 }
 
 /// `None` if the target has refused one of the rows that were poured.
-async fn attempt(
-    run: &Arc<SnapshotRun>,
-    to: &Destination,
-    chunk: &Chunk,
-    manner: Manner,
-) -> Result<Option<ChunkState>> {
+async fn attempt(run: &Arc<SnapshotRun>, to: &Destination, chunk: &Chunk, manner: Manner) -> Result<Option<Copied>> {
     let (shard, range) = (&run.plan.routes[to.place].shards[chunk.shard], chunk.range.clone());
     let size = BatchSize {
         rows: if shard.stages.is_empty() { run.batch.rows } else { run.batch.rows.min(MAX_BATCH_ROWS) },
@@ -117,7 +117,7 @@ async fn write(
     (Chunk { number, shard, range }, manner): (&Chunk, Manner),
     batches: mpsc::Receiver<Batch>,
     reading: JoinHandle<Result<()>>,
-) -> Result<Option<ChunkState>> {
+) -> Result<Option<Copied>> {
     let (route, meter) = (&run.plan.routes[to.place], &run.round.meters[to.place]);
     let shard = &route.shards[*shard];
     let about_shard = |error: Error| if route.shards.len() > 1 { error.about(&shard.label) } else { error };
@@ -155,17 +155,16 @@ async fn write(
     reading.await?.map_err(|error| about_shard(error.about("reading the source")))?;
     OptionFuture::from(sieve.map(|sieve| sieve.finish(&mut *commit))).await.transpose()?;
 
-    let chunk = ChunkState {
+    let state = ChunkState {
         table: to.claim.state.table.clone(),
         generation: to.claim.state.generation,
         number: *number,
         tally: flow.tally(),
         aside: flow.rows_set_aside(),
     };
-    let steps: Vec<_> = [to.claim.check()].into_iter().chain(to.recorded.then(|| to.claim.put_chunk(&chunk))).collect();
-    match to.left_open.as_ref().filter(|_| chunk.tally.written <= FEW_ROWS) {
-        Some(place) => *place.lock() = Some(commit),
-        None => commit.commit(&steps).await?,
+    if to.ends_at_once && state.tally.written <= FEW_ROWS {
+        return Ok(Some(Copied { state, open: Some(commit) }));
     }
-    Ok(Some(chunk))
+    let steps: Vec<_> = [to.claim.check()].into_iter().chain(to.recorded.then(|| to.claim.put_chunk(&state))).collect();
+    commit.commit(&steps).await.map(|()| Some(Copied { state, open: None }))
 }

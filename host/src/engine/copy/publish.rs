@@ -1,5 +1,7 @@
 //! After a table's rows are in: merge its stage, build its indexes, and record the copy as finished.
 
+use std::sync::Arc;
+
 use super::chunk::Destination;
 use crate::config::{Deletes, WriteMode};
 use crate::connector::{Commit, Extras, Merge};
@@ -13,30 +15,26 @@ use crate::error::{Error, Kind, Result};
 use crate::progress::Finished;
 use crate::schema::{Change, Column, Table};
 
-/// Without a destination, the rows are in the table since an earlier run.
-pub async fn publish(
-    run: &SnapshotRun,
-    job: &mut Job,
-    filled: Option<&Destination>,
-    report: &mut TableReport,
-) -> Result<()> {
+pub struct Filled {
+    pub destination: Arc<Destination>,
+    /// See [`Copied::open`](super::chunk::Copied::open).
+    pub open: Option<Box<dyn Commit>>,
+}
+
+/// If nothing was `filled`, the rows are in the table since an earlier run.
+pub async fn publish(run: &SnapshotRun, job: &mut Job, filled: Option<Filled>, report: &mut TableReport) -> Result<()> {
     let (target, route) = (&*run.plan.ends.target, &run.plan.routes[job.place]);
     // Rows from several snapshots may share a unique value, until their changes have been applied.
     let is_mixed = job.resumes && route.tracking.is_some();
     if !route.staged {
-        let mut alterer =
-            Alterer { target, commit: filled.and_then(|filled| filled.left_open.as_ref()?.lock().take()) };
-        if let Some(commit) = &mut alterer.commit
-            && !route.after(&job.actual, target.design()).is_empty()
-        {
-            commit.check(&[job.claim.check()]).await?;
-        }
+        let mut alterer = Alterer { target, commit: filled.and_then(|filled| filled.open) };
         complete(&mut alterer, route, job, is_mixed).await?;
         let commit = if let Some(commit) = alterer.commit { commit } else { target.begin().await? };
         record(run, job, commit, report).await?;
         report.inserted = report.rows.written;
         return Ok(());
     }
+    let filled = filled.as_ref().map(|filled| &*filled.destination);
     let doubted = filled.and_then(|filled| filled.comparer.as_ref()?.doubted.as_ref());
     let stages: Vec<_> =
         [stage_name(target, &job.claim)].into_iter().chain(doubted.map(|table| table.name.clone())).collect();

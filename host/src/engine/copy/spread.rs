@@ -158,7 +158,7 @@ async fn attempt(plan: &Arc<Plan>, wanted: BTreeMap<usize, Share>, report: &mut 
         };
         run.readers.leave().await;
         let mut table = TableReport { seconds: started.elapsed().as_secs_f64(), ..TableReport::new(route) };
-        ended.iter().flatten().for_each(|chunk| table.rows += chunk.tally);
+        ended.iter().flatten().for_each(|copied| table.rows += copied.state.tally);
         let error = ended.into_iter().find_map(Result::err).map(|error| table::explain(error, run, &job));
         (table, error.map(|error| (job.place, route.censor(error))))
     };

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::chunk::{self, Chunk, Destination};
+use super::chunk::{self, Chunk, Copied, Destination};
 use super::cuts::{self, Cuts};
-use super::publish;
+use super::publish::{self, Filled};
 use super::sieve::Comparer;
 use crate::config::WriteMode;
 use crate::connector::Bound;
@@ -21,7 +21,6 @@ use crate::engine::run::setup::{Job, doubted_name, record_failure, stage_name};
 use crate::engine::run::snapshot::SnapshotRun;
 use crate::engine::{Ended, Phase, TableReport};
 use crate::error::{Error, Kind, Result};
-use crate::progress::ChunkState;
 use crate::schema::{Change, Column, Table};
 
 /// `parents` end before this table's rows are merged.
@@ -32,10 +31,10 @@ pub async fn copy_table(run: Arc<SnapshotRun>, mut job: Job, parents: Vec<watch:
     route.shards.iter().flat_map(|shard| &shard.stages).for_each(|stage| stage.transformer.rest());
     run.readers.leave().await;
     let outcome = match loaded {
-        Ok(destination) => {
+        Ok(filled) => {
             run.round.meters[job.place].set_phase(Phase::Finishing);
             crate::engine::run::snapshot::wait_for(parents).await;
-            let published = publish::publish(&run, &mut job, destination.as_deref(), &mut report).await;
+            let published = publish::publish(&run, &mut job, filled, &mut report).await;
             // The rows are at fault, and may be mended at the source by the next run.
             if published.as_ref().is_err_and(|error| error.kind() != Kind::Transient) {
                 job.claim.state.copy.iter_mut().for_each(|copy| copy.bounds = None);
@@ -73,7 +72,7 @@ pub fn explain(error: Error, run: &SnapshotRun, job: &Job) -> Error {
 }
 
 /// `None` if its rows were appended before.
-async fn load(run: &Arc<SnapshotRun>, job: &mut Job, report: &mut TableReport) -> Result<Option<Arc<Destination>>> {
+async fn load(run: &Arc<SnapshotRun>, job: &mut Job, report: &mut TableReport) -> Result<Option<Filled>> {
     if job.claim.state.copy.as_ref().is_some_and(|copy| copy.appended) {
         return Ok(None);
     }
@@ -87,11 +86,13 @@ async fn load(run: &Arc<SnapshotRun>, job: &mut Job, report: &mut TableReport) -
     report.resumed = report.rows.read;
     run.round.meters[job.place].start(report.resumed);
     let ended = move_chunks(run, &destination, chunks).await;
-    for chunk in ended.iter().flatten() {
-        report.rows += chunk.tally;
-        job.done.extend(destination.recorded.then(|| chunk.clone()));
+    for Copied { state, .. } in ended.iter().flatten() {
+        report.rows += state.tally;
+        job.done.extend(destination.recorded.then(|| state.clone()));
     }
-    ended.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| Some(destination))
+    // Only a table's one chunk leaves its commit open.
+    let open = ended.into_iter().try_fold(None, |_, copied| copied.map(|copied| copied.open))?;
+    Ok(Some(Filled { destination, open }))
 }
 
 /// Begins a copy, or takes it up. Gives the chunks that are still to do.
@@ -144,7 +145,7 @@ pub async fn open(run: &SnapshotRun, job: &mut Job, cuts: Cuts) -> Result<(Arc<D
         comparer,
         aside: job.aside.clone(),
         failed: false.into(),
-        left_open: ends_at_once.then(Default::default),
+        ends_at_once,
     };
     let done: HashSet<_> = job.done.iter().map(|chunk| chunk.number).collect();
     Ok((Arc::new(destination), cuts::chunks(bounds).filter(|chunk| !done.contains(&chunk.number)).collect()))
@@ -155,7 +156,7 @@ pub async fn move_chunks(
     run: &Arc<SnapshotRun>,
     destination: &Arc<Destination>,
     chunks: Vec<Chunk>,
-) -> Vec<Result<ChunkState>> {
+) -> Vec<Result<Copied>> {
     let (mut running, mut ended) = (JoinSet::new(), Vec::new());
     for chunk in chunks {
         let worker = match run.worker(destination.comparer.is_some()).await {

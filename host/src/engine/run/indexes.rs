@@ -36,7 +36,11 @@ pub async fn restore_indexes(target: &dyn Target, route: &Route, job: &mut Job) 
 /// Adds what the table still lacks. Only a key that the rows break is a failure. With `may_wait`, a unique index that
 /// they break is left to a later round.
 pub async fn complete(alterer: &mut Alterer<'_>, route: &Route, job: &mut Job, may_wait: bool) -> Result<()> {
-    for ddl in route.after(&job.actual, alterer.target.design()) {
+    let changes = route.after(&job.actual, alterer.target.design());
+    if let Some(commit) = alterer.commit.as_mut().filter(|_| !changes.is_empty()) {
+        commit.check(&[job.claim.check()]).await?;
+    }
+    for ddl in changes {
         let Err(error) = alterer.alter(&ddl).await else { continue };
         job.warnings.push(match &ddl.change {
             _ if error.kind() == Kind::Transient => return Err(error),
