@@ -54,40 +54,49 @@ impl<'a> Digits<'a> {
 }
 
 /// Reads plain notation as an `i128` of this scale, unless that would lose a digit.
-#[inline]
+#[inline(always)]
 pub fn parse(text: &[u8], scale: u16) -> Option<i128> {
     let (negative, digits) = match text {
         [b'-', rest @ ..] => (true, rest),
         [b'+', rest @ ..] => (false, rest),
         _ => (false, text),
     };
-    // 64-bit arithmetic is several times faster, so digits gather there 18 at a time.
-    let (mut high, mut low, mut gathered) = (0i128, 0u64, 0);
-    let (mut missing, mut after_point) = (u32::from(scale), false);
-    for &byte in digits {
-        match byte {
-            b'.' if !after_point => after_point = true,
-            b'0' if after_point && missing == 0 => {}
-            b'0'..=b'9' => {
-                missing = missing.checked_sub(u32::from(after_point))?;
-                if gathered == 18 {
-                    (high, low, gathered) = (shift(high, 18)?.checked_add(low.into())?, 0, 0);
-                }
-                (low, gathered) = (low * 10 + u64::from(byte - b'0'), gathered + 1);
-            }
-            _ => return None,
-        }
-    }
-    let value = match (high, missing) {
-        (0, 0) => low.into(),
-        _ => shift(shift(high, gathered)?.checked_add(low.into())?, missing)?,
+    let scale = usize::from(scale);
+    // A server writes every digit of the scale, which spares the search.
+    let point = digits.len().checked_sub(scale + 1).filter(|&point| digits[point] == b'.');
+    let (whole, fraction) = match point.or_else(|| digits.iter().position(|&byte| byte == b'.')) {
+        Some(point) => (&digits[..point], &digits[point + 1..]),
+        None => (digits, &[][..]),
     };
-    (digits.len() > usize::from(after_point) && value != NAN).then_some(if negative { -value } else { value })
+    let (kept, lost) = fraction.split_at(scale.min(fraction.len()));
+    if whole.len() + fraction.len() == 0 || lost.iter().any(|&digit| digit != b'0') {
+        return None;
+    }
+    // 64-bit arithmetic is several times faster.
+    let value = match whole.len() + scale <= 18 && kept.len() == scale {
+        true => gather(gather(0, whole)?, kept)?.into(),
+        false => widen(whole, kept, scale)?,
+    };
+    Some(if negative { -value } else { value })
 }
 
-#[inline]
-fn shift(value: i128, places: u32) -> Option<i128> {
-    if value == 0 || places == 0 { Some(value) } else { value.checked_mul(10i128.checked_pow(places)?) }
+/// Appends digits to a number that has room for them.
+#[inline(always)]
+fn gather(start: u64, digits: &[u8]) -> Option<u64> {
+    digits
+        .iter()
+        .map(|byte| byte ^ b'0')
+        .try_fold(start, |number, digit| (digit < 10).then(|| number * 10 + u64::from(digit)))
+}
+
+fn widen(whole: &[u8], fraction: &[u8], scale: usize) -> Option<i128> {
+    let shift = |value: i128, places: usize| match value {
+        0 => Some(0),
+        _ => value.checked_mul(10i128.checked_pow(places as u32)?),
+    };
+    let mut runs = whole.chunks(18).chain(fraction.chunks(18));
+    let value = runs.try_fold(0, |value, run| shift(value, run.len())?.checked_add(gather(0, run)?.into()))?;
+    shift(value, scale - fraction.len()).filter(|&value| value != NAN)
 }
 
 /// Writes an `i128` of this scale in plain notation.

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rowferry_value::decimal::Digits;
+use rowferry_value::decimal::{self, Digits};
 use rowferry_value::{Cell, Type, text};
 
 fn ty(name: &str) -> Type {
@@ -85,6 +85,15 @@ fn what_would_change_is_refused() {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+    #[test]
+    fn a_decimal_is_read_whole_or_not_at_all(spelled in "[-+]?[0-9]{0,24}[.x]{0,2}[0-9]{0,20}0{0,3}", scale in 0..24u16) {
+        let scaled = Digits::parse(&spelled).filter(|digits| digits.fraction.len() <= scale.into()).and_then(|digits| {
+            let size: i128 = format!("0{}{:0<2$}", digits.whole, digits.fraction, scale.into()).parse().ok()?;
+            Some(if digits.negative { -size } else { size })
+        });
+        prop_assert_eq!(decimal::parse(spelled.as_bytes(), scale), scaled);
+    }
 
     #[test]
     fn decimals_read_back(value in -(10i128.pow(38) - 1)..10i128.pow(38), shift in 0..127u32, scale in 0..=38u16) {

@@ -1,7 +1,7 @@
 use std::mem::replace;
 
 use arrow_array::{BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_buffer::{BooleanBufferBuilder, NullBuffer, OffsetBuffer};
 use rowferry_value::text;
 
 use super::{Batch, Values};
@@ -19,7 +19,8 @@ pub struct BatchSize {
 #[derive(Debug)]
 pub struct ValuesBuilder {
     layout: Layout,
-    nulls: NullBufferBuilder,
+    /// By row, so that the other values cost nothing here.
+    nulls: Vec<u32>,
     ints: Vec<i64>,
     floats: Vec<f64>,
     decimals: Vec<i128>,
@@ -34,10 +35,9 @@ fn renew<T>(buffer: &mut Vec<T>) -> Vec<T> {
 
 impl ValuesBuilder {
     pub fn new(layout: Layout) -> Self {
-        let nulls = NullBufferBuilder::new(0);
         Self {
             layout,
-            nulls,
+            nulls: Vec::new(),
             ints: Vec::new(),
             floats: Vec::new(),
             decimals: Vec::new(),
@@ -49,19 +49,16 @@ impl ValuesBuilder {
     #[inline(always)]
     pub fn push_int(&mut self, value: i64) {
         self.ints.push(value);
-        self.nulls.append_non_null();
     }
 
     #[inline(always)]
     pub fn push_float(&mut self, value: f64) {
         self.floats.push(value);
-        self.nulls.append_non_null();
     }
 
     #[inline(always)]
     pub fn push_decimal(&mut self, value: i128) {
         self.decimals.push(value);
-        self.nulls.append_non_null();
     }
 
     /// For text too, which is checked once for the whole column.
@@ -75,19 +72,28 @@ impl ValuesBuilder {
     pub fn push_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let outcome = write(&mut self.bytes);
         self.ends.push(self.bytes.len() as i32);
-        self.nulls.append_non_null();
         outcome
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    #[inline]
+    fn rows(&self) -> usize {
+        // Only one layout's buffer is in use.
+        self.ints.len() + self.floats.len() + self.decimals.len() + self.ends.len() - 1
     }
 
     #[inline]
     pub fn push_null(&mut self) {
+        self.nulls.push(self.rows() as u32);
         match self.layout {
             Layout::Int => self.ints.push(0),
             Layout::Float => self.floats.push(0.0),
             Layout::Decimal => self.decimals.push(0),
             Layout::Text | Layout::Bytes => self.ends.push(self.bytes.len() as i32),
         }
-        self.nulls.append_null();
     }
 
     #[inline]
@@ -110,7 +116,12 @@ impl ValuesBuilder {
 
     /// Takes the column. Text that is not UTF-8 becomes NULL, and `not_utf8` is told its row.
     pub fn finish(&mut self, not_utf8: &mut dyn FnMut(usize)) -> Values {
-        let nulls = self.nulls.finish();
+        let nulls = (!self.nulls.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(self.rows());
+            valid.append_n(self.rows(), true);
+            self.nulls.drain(..).for_each(|row| valid.set_bit(row as usize, false));
+            NullBuffer::new(valid.finish())
+        });
         match self.layout {
             Layout::Int => Values::Int(Int64Array::new(renew(&mut self.ints).into(), nulls)),
             Layout::Float => Values::Float(Float64Array::new(renew(&mut self.floats).into(), nulls)),

@@ -10,7 +10,7 @@ use crate::schema::{Layout, Type};
 /// The catalog's type decides, not the wire's flags, which call `_bin` text binary.
 #[inline(always)]
 pub fn push_value(ty: Type, value: &Value, values: &mut ValuesBuilder) -> Option<()> {
-    match (value, ty.layout()) {
+    match (value, values.layout()) {
         (Value::NULL, _) => values.push_null(),
         (&Value::Int(value), Layout::Int) => values.push_int(value),
         (&Value::Int(value), Layout::Decimal) if ty.scale() == 0 => values.push_decimal(value.into()),
