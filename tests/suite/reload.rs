@@ -148,17 +148,20 @@ fn a_copy_never_mixes_versions() {
 
 #[test]
 fn a_guests_new_column_is_a_schema_change() {
-    let trial = Trial::new(Engine::MariaDb, Engine::Sqlite);
-    trial.source.exec(TABLE);
-    save(&trial, 1);
-    let service = trial.pipeline(&format!("mode: cdc\ndefaults: {{on_schema_change: stop, {STAMP}}}")).watch();
-    service.shows(FILE, "/state", "following");
-    save(&trial, WIDE);
-    service.shows(FILE, "/refused/message", "`on_schema_change` is `stop`");
-    trial.source.exec("INSERT INTO t VALUES (1, 1)");
-    wait_for_rows(&trial, "SELECT * FROM t", &["0|0|1", "1|1|1"]);
-    trial.command("reset --table t").exits(0);
-    wait_for_rows(&trial, "SELECT DISTINCT again FROM t", &["900000"]);
+    // A run that starts at once after the `reset` would store the old columns again.
+    for mode in ["mode: cdc", "every: 1ms"] {
+        let trial = Trial::new(Engine::MariaDb, Engine::Sqlite);
+        trial.source.exec(TABLE);
+        save(&trial, 1);
+        let service = trial.pipeline(&format!("{mode}\ndefaults: {{on_schema_change: stop, {STAMP}}}")).watch();
+        wait_for_rows(&trial, "SELECT * FROM t", &["0|0|1"]);
+        save(&trial, WIDE);
+        service.shows(FILE, "/refused/message", "`on_schema_change` is `stop`");
+        trial.source.exec("INSERT INTO t VALUES (1, 1)");
+        wait_for_rows(&trial, "SELECT * FROM t", &["0|0|1", "1|1|1"]);
+        trial.command("reset --table t").exits(0);
+        wait_for_rows(&trial, "SELECT DISTINCT again FROM t", &["900000"]);
+    }
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use super::settings::Shared;
 use super::shape::Shape;
-use super::{Halt, Planner};
+use super::{Halt, Plan, Planner};
 use crate::config::{Deletes, OnSchemaChange, OnTransformChange, WriteMode};
 use crate::digest::digest;
 use crate::error::{Error, Result};
-use crate::progress::Claim;
+use crate::progress::{Claim, TableState};
 use crate::schema::{Column, TableName};
 
 pub(super) fn schema_digest(shape: &Shape) -> String {
@@ -23,6 +23,17 @@ pub(super) fn schema_digest(shape: &Shape) -> String {
         ])
         .to_string(),
     )
+}
+
+impl Plan {
+    /// Whether running it would store again what an `accept`, a `reset` or a dropped table may just have cleared.
+    pub fn rewrites_history(&self) -> bool {
+        let is_rewritten = |state: &TableState| {
+            state.source_schema.is_none() || self.ledger.claim(&state.table).state.shards != state.shards
+        };
+        self.ledger.state.as_ref() != Some(&self.state)
+            || self.routes.iter().any(|route| is_rewritten(&route.claim.state))
+    }
 }
 
 impl Planner<'_> {

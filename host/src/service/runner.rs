@@ -201,10 +201,9 @@ impl Runner {
         let version = self.version.clone();
         let planned = async {
             let plan = rounds.plan(&version).await;
-            // This version would store its own exposure over what has just been accepted for the next. An `accept`
-            // that comes later moves the record on, and so stops this plan.
-            if self.card.is_holding() && plan.as_ref().is_ok_and(|plan| plan.ledger.state.as_ref() != Some(&plan.state))
-            {
+            // The way may just have been cleared for the next version, and this one would block it again. An `accept`
+            // or a `reset` that comes later moves the record on, and so stops this plan.
+            if self.card.is_holding() && plan.as_ref().is_ok_and(|plan| plan.rewrites_history()) {
                 remind(&self.reminders).await;
             }
             plan
