@@ -140,19 +140,21 @@ fn chunks_cover_every_kind_of_key() {
 
 #[test]
 fn a_table_in_another_order_than_its_key_is_read_in_few_passes() {
-    let chunks = |key: &str, then: &str| {
+    let chunks = |key: &str, then: &str, limits: &str| {
         let trial = Trial::new(Postgres, Postgres);
         trial.source.exec(&format!(
             "CREATE TABLE t WITH (fillfactor = 10) AS SELECT {key} AS id, repeat('x', 500) AS pad FROM generate_series(1, 9000) AS n;
              ALTER TABLE t ADD PRIMARY KEY (id); {then}"
         ));
         let (proxy, loads) = Proxy::counting(&trial.target, "FROM STDIN");
-        trial.between(&trial.source.url, &proxy.url, "limits: {workers: 1}").sync("t");
+        trial.between(&trial.source.url, &proxy.url, &format!("limits: {{workers: 1, {limits}}}")).sync("t");
         loads()
     };
-    assert!(chunks("n", "ANALYZE t") >= 5);
-    assert!(chunks("n * 7919 % 9001", "ANALYZE t") <= 3);
-    assert!(chunks("md5(n::text)::uuid", "") <= 3);
+    assert!(chunks("n", "ANALYZE t", "") >= 5);
+    assert_eq!(chunks("n * 7919 % 9001", "ANALYZE t", ""), 1);
+    assert_eq!(chunks("md5(n::text)::uuid", "", ""), 1);
+    // A paced copy may take long, so it must be able to resume.
+    assert!((2..=3).contains(&chunks("n * 7919 % 9001", "ANALYZE t", "rows_per_second: 1000000")));
 }
 
 #[test]
