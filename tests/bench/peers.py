@@ -98,6 +98,8 @@ def mydumper(job: Job, options: Sequence[str] = ()) -> list[str]:
     loading = [f"--database={job.target.name}", f"--directory={dump}", "--enable-binlog", *options]
     return shell(
         f"export LD_LIBRARY_PATH={':'.join(map(str, TOOLS.glob('mydumper/**/*-linux-gnu')))}",
+        # The login plugin, if the client library was unpacked because the system has none.
+        *(f"export MARIADB_PLUGIN_DIR={plugins}" for plugins in TOOLS.glob("mydumper/**/libmariadb3/plugin")),
         f"rm -rf {dump}",
         shlex.join([f"{programs}/mydumper", *mysql_options(job.source), *dumping]),
         shlex.join([f"{programs}/myloader", *mysql_options(job.target), *loading]),
