@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORT(name) __attribute__((export_name(name)))
+#define EXPORT(name) [[clang::export_name(name)]]
 #define API(name) EXPORT("rowferry:guest/api@1.0.0#" name)
 
 typedef struct { const void *items; size_t count; } list;
@@ -59,8 +59,7 @@ EXPORT("cabi_realloc") void *cabi_realloc(const void *old, size_t old_size, size
   return block;
 }
 
-EXPORT("cabi_post_rowferry:guest/api@1.0.0#transform") void after_transform(const void *answer) {
-  (void)answer;
+EXPORT("cabi_post_rowferry:guest/api@1.0.0#transform") void after_transform(const void *) {
   for (size_t each = 0; each < COUNT(void *, blocks); each++) free(ITEMS(void *, blocks)[each]);
   blocks.length = 0;
 }
@@ -74,7 +73,7 @@ static rf_text keep(const char *data, size_t length) {
 
 static rf_text keep_string(const char *string) { return keep(string, strlen(string)); }
 
-__attribute__((import_module("rowferry:guest/host@1.0.0"), import_name("log"))) void host_log(rf_level level, const char *data, size_t length);
+[[clang::import_module("rowferry:guest/host@1.0.0"), clang::import_name("log")]] void host_log(rf_level level, const char *data, size_t length);
 
 void rf_log(rf_level level, const char *message) { host_log(level, message, strlen(message)); }
 
@@ -135,7 +134,7 @@ rf_column rf_fan_out(const char *name, const char *type, rf_kind kind) {
 
 void rf_drop(const char *name) { *(rf_text *)(void *)extend(&drops, sizeof(rf_text)) = keep_string(name); }
 
-void rf_filter(void) { filters = true; }
+void rf_filter() { filters = true; }
 
 // The end of the JSON value at `at`. rowferry writes JSON without spaces.
 static const char *skip_value(const char *at, const char *end) {
@@ -163,7 +162,7 @@ const char *rf_config(const char *key, const char *otherwise) {
   return otherwise;
 }
 
-rf_operation rf_row_operation(void) { return operations.count ? ((const uint8_t *)operations.items)[place] : RF_COPY; }
+rf_operation rf_row_operation() { return operations.count ? ((const uint8_t *)operations.items)[place] : RF_COPY; }
 
 bool rf_get_text(rf_column column, rf_text *value) {
   if (column.read < 0) return false;
@@ -218,9 +217,9 @@ void rf_set_null(rf_column column) {
   output(column)->valid = false;
 }
 
-void rf_skip(void) { decided = true; }
+void rf_skip() { decided = true; }
 
-void rf_emit(void) {
+void rf_emit() {
   size_t row = COUNT(uint32_t, sources);
   for (int each = 0; each < (int)COUNT(builder, builders); each++) {
     builder *out = &ITEMS(builder, builders)[each];
@@ -258,8 +257,7 @@ const void *declare(const char *engine, size_t engine_length, const char *schema
 }
 
 API("transform")
-const void *transform(uint32_t rows, const uint8_t *operation_bytes, size_t operation_count, const abi_column *columns, size_t column_count) {
-  (void)column_count;
+const void *transform(uint32_t rows, const uint8_t *operation_bytes, size_t operation_count, const abi_column *columns, [[maybe_unused]] size_t column_count) {
   inputs = columns;
   operations = (list){operation_bytes, operation_count};
   sources.length = rejections.length = written.length = 0;
@@ -285,9 +283,8 @@ const void *transform(uint32_t rows, const uint8_t *operation_bytes, size_t oper
   return &answer;
 }
 
-__attribute__((weak)) const char *rf_map_type(const rf_field *field, rf_text target_engine, rf_text proposal) {
-  (void)field, (void)target_engine, (void)proposal;
-  return NULL;
+[[gnu::weak]] const char *rf_map_type(const rf_field *, rf_text, rf_text) {
+  return nullptr;
 }
 
 API("map-type")
@@ -296,6 +293,6 @@ const void *map_type(const char *name, size_t name_length, const char *type, siz
   rf_field asked = {{name, name_length}, {type, type_length}, nullable, {native, native_length}, {comment, comment_length}};
   const char *chosen = rf_map_type(&asked, (rf_text){engine, engine_length}, (rf_text){proposal, proposal_length});
   static struct mapped { uint32_t is_error, has_type; rf_text type; } answer;
-  answer = (struct mapped){0, chosen != NULL, keep_string(chosen ? chosen : "")};
+  answer = (struct mapped){0, chosen != nullptr, keep_string(chosen ? chosen : "")};
   return &answer;
 }

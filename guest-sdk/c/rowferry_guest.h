@@ -1,9 +1,8 @@
-// Write rowferry transforms and type mappers in C. Link rowferry_guest.c, and define rf_declare and rf_row.
+// Write rowferry transforms and type mappers in C23. Link rowferry_guest.c, and define rf_declare and rf_row.
 
 #ifndef ROWFERRY_GUEST_H
 #define ROWFERRY_GUEST_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -42,11 +41,11 @@ typedef struct {
   int read, write;
 } rf_column;
 
-// You define these two. Each returns NULL, or why it refuses the table or rejects the row.
+// You define these two. Each returns nullptr, or why it refuses the table or rejects the row.
 // rf_declare is called once for each table, and again whenever rowferry replaces the instance.
 const char *rf_declare(const rf_table *table);
-const char *rf_row(void);
-// A type mapper defines this too. It returns the target type of a column, or NULL to agree.
+const char *rf_row();
+// A type mapper defines this too. It returns the target type of a column, or nullptr to agree.
 const char *rf_map_type(const rf_field *field, rf_text target_engine, rf_text proposal);
 
 // For rf_declare. Only the columns that the guest reads reach it.
@@ -59,13 +58,13 @@ rf_column rf_add(const char *name, const char *type, rf_kind kind);
 rf_column rf_fan_out(const char *name, const char *type, rf_kind kind);
 void rf_drop(const char *name);
 // Allows rf_skip.
-void rf_filter(void);
+void rf_filter();
 // The value of a top-level key of the config, or `otherwise`: a string without its quotes, and
 // anything else as its JSON. Escapes are left as they are.
 const char *rf_config(const char *key, const char *otherwise);
 
 // For rf_row. Each getter returns false for NULL.
-rf_operation rf_row_operation(void);
+rf_operation rf_row_operation();
 bool rf_get_text(rf_column column, rf_text *value);
 bool rf_get_int(rf_column column, int64_t *value);
 bool rf_get_float(rf_column column, double *value);
@@ -78,9 +77,9 @@ void rf_set_int(rf_column column, int64_t value);
 void rf_set_float(rf_column column, double value);
 void rf_set_null(rf_column column);
 // Gives no output row, or no more.
-void rf_skip(void);
+void rf_skip();
 // Ends an output row and starts another. A row that neither skips nor emits is emitted once.
-void rf_emit(void);
+void rf_emit();
 
 void rf_log(rf_level level, const char *message);
 bool rf_equals(rf_text text, const char *string);

@@ -1,3 +1,3 @@
 module rowferry
 
-go 1.24
+go 1.27

@@ -33,7 +33,7 @@ class Shape:
     def tables(self) -> list[str]:
         return [f"t{number}" for number in range(self.count)]
 
-    def held_by(self, engine: str) -> "Shape":
+    def held_by(self, engine: str) -> Shape:
         """With the types that a copy from this engine gives."""
         lost = {"mysql": {"uuid": "char(36)"}, "sqlite": {"integer": "bigint", "decimal(15,2)": "double precision"}}
         return replace(self, columns={name: lost.get(engine, {}).get(ty, ty) for name, ty in self.columns.items()})

@@ -34,7 +34,7 @@ conda_install() {
   if command -v micromamba >/dev/null; then
     micromamba create --quiet --yes --always-copy --prefix "$prefix" --override-channels --channel conda-forge "$@"
   else
-    pip_install py-rattler==0.28.0
+    pip_install py-rattler==0.30.2
     "$tools/python/bin/python" "$scripts/conda_install.py" "$prefix" "$@"
   fi
 }
@@ -79,21 +79,19 @@ need_servers() {
 
 # Puts what builds guests in each language on ROWFERRY_GUEST_PATH, where PATH lacks it.
 need_guest_tools() {
-  once guest-tools "componentize-py, and Zig as a C compiler" pip_install componentize-py==0.25.1 ziglang==0.17.1
+  once guest-tools "componentize-py, and Zig as a C compiler" pip_install componentize-py==0.26.0 ziglang==0.17.1
   export ROWFERRY_GUEST_PATH=$tools/python/bin
   if ! command -v go >/dev/null; then
     once go "Go from conda-forge" conda_install go go-nocgo
     PATH=$PATH:$tools/go/bin
   fi
   if ! command -v npm >/dev/null; then
-    once node "Node.js from conda-forge" conda_install node nodejs
+    once node "Node.js from conda-forge" conda_install node nodejs=26
     PATH=$PATH:$tools/node/bin
   fi
   [[ -d $(rustc --print target-libdir --target wasm32-unknown-unknown) ]] && return
   echo "installing Rust's wasm32-unknown-unknown target" >&2
-  rustup target add wasm32-unknown-unknown >&2 && return
-  once rust "a Rust with that target from conda-forge" conda_install rust rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
-  ROWFERRY_GUEST_PATH+=:$tools/rust/bin
+  rustup target add wasm32-unknown-unknown >&2
 }
 
 # A Python with Playwright and Prometheus's parser at ROWFERRY_TEST_PYTHON, and Chromium at ROWFERRY_TEST_CHROMIUM.
@@ -119,7 +117,7 @@ need_lake_tools() {
 }
 
 need_spark() {
-  once spark "PySpark and fastavro" pip_install pyspark==3.5.1 'fastavro==1.*'
+  once spark PySpark pip_install pyspark==4.3.0
 }
 
 need_schema_tools() {
@@ -128,7 +126,7 @@ need_schema_tools() {
 
 need_bench_tools() {
   once bench "DuckDB, its database extensions and the TPC-H generator" pip_install \
-    duckdb==1.5.5 duckdb-extension-{mysql,postgres,sqlite}-scanner==1.5.5 tpchgen-cli==4.0.0 'psycopg[binary]==3.*' 'pymysql[rsa]==1.*' \
+    duckdb==2.0.0 duckdb-extension-{mysql,postgres,sqlite}-scanner==2.0.0 tpchgen-cli==4.0.0 'psycopg[binary]==3.*' 'pymysql[rsa]==1.*' \
     hudi==0.5.0 pyarrow==27.0.0
 }
 
@@ -136,7 +134,7 @@ need_bench_tools() {
 java_peer() {
   rm -rf "${tools:?}/$1"
   mvn --quiet --batch-mode --file "$scripts/../bench/$1/pom.xml" dependency:copy-dependencies -DoutputDirectory="$tools/$1"
-  javac -proc:none -cp "$tools/$1/*" -d "$tools/$1" "$scripts/../bench/$1/Peer.java"
+  javac --release 25 -proc:none -cp "$tools/$1/*" -d "$tools/$1" "$scripts/../bench/$1/Peer.java"
 }
 
 # The benchmark finds these in ROWFERRY_TOOLS, and the servers' clients in MYSQL_BIN and POSTGRES_BIN.

@@ -35,6 +35,7 @@ fn files_past_a_limit_are_refused() {
     for (keys, cause) in [
         ("# padding\n".repeat(110_000), "1 MiB"),
         (config(&format!("{}{}", "[".repeat(200_000), "]".repeat(200_000))), "nested"),
+        (format!("tables:\n  - \"t\nu\"\n{}", config(&"[".repeat(200_000))), "indent"),
         (config(&format!("[&a0 x, {}]", laughs.join(", "))), "aliases"),
         (config(&format!("[&a {}, {}]", "x".repeat(500_000), vec!["*a"; 100_000].join(", "))), "aliases"),
         (config("{}"), "64 MiB"),

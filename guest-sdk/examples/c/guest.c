@@ -8,17 +8,16 @@ static rf_column email, age;
 static int64_t min_age;
 
 // Called once for each table. Only the columns named here reach the guest.
-const char *rf_declare(const rf_table *table) {
-  (void)table;
+const char *rf_declare([[maybe_unused]] const rf_table *table) {
   email = rf_edit(rf_config("email", "email"), RF_TEXT);
   age = rf_read(rf_config("age", "age"), RF_INT);
-  min_age = strtoll(rf_config("min_age", "18"), NULL, 10);
+  min_age = strtoll(rf_config("min_age", "18"), nullptr, 10);
   rf_filter();
-  return NULL;
+  return nullptr;
 }
 
 // Called for each row. A getter gives false for NULL, and returning a reason rejects the row.
-const char *rf_row(void) {
+const char *rf_row() {
   int64_t years;
   rf_text address;
   if (rf_get_int(age, &years) && years < min_age) {
@@ -37,5 +36,5 @@ const char *rf_row(void) {
     }
     rf_shorten(email, length);
   }
-  return NULL;
+  return nullptr;
 }

@@ -1,6 +1,6 @@
 module guest
 
-go 1.24
+go 1.27
 
 require rowferry v0.0.0
 

@@ -4,16 +4,15 @@ import importlib
 import json
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from componentize_py_types import Err
-from wit_world import exports
-from wit_world.exports import api
+from wit.exports.rowferry import guest_v1
+from wit.exports.rowferry.guest_v1 import api
 
 from rowferry_guest import Field, Guest, Reject, Row, Table, columns
 
 OPERATIONS = ("copy", "insert", "update", "delete")
-Answer = TypeVar("Answer")
 
 # A built guest cannot import anything more, and the standard library asks for these only when it needs them.
 for module in ("_strptime", "encodings.ascii", "encodings.cp1252", "encodings.idna", "encodings.latin_1", "guest"):
@@ -35,7 +34,7 @@ def undeclared(name: str) -> Reject:
     return Reject(f"the guest sets column `{name}`, which it has not declared with table.edit or table.add")
 
 
-def answering(call: Callable[[], Answer]) -> Answer:
+def answering[Answer](call: Callable[[], Answer]) -> Answer:
     try:
         return call()
     except Exception as error:
@@ -46,7 +45,8 @@ def own_field(field: api.Field) -> Field:
     return Field(field.name, field.type, field.nullable, field.native, field.comment)
 
 
-class Api(exports.Api):
+@api.guest
+class Api(guest_v1.Api):
     # The bindings make a new Api for each call.
     table: Table
     guest: Guest

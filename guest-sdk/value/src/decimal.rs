@@ -1,5 +1,7 @@
 //! Decimal numbers: as an `i128` with a scale, or as digits where that is too small.
 
+use std::fmt::NumBuffer;
+
 /// The most digits that the `i128` form holds.
 pub const MAX_PRECISION: u16 = 38;
 /// PostgreSQL's decimal NaN, in the `i128` form.
@@ -17,7 +19,7 @@ pub struct Digits<'a> {
 
 impl<'a> Digits<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let unsigned = text.trim_prefix(['-', '+']);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         if whole.len() + fraction.len() == 0 || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
         {
@@ -105,10 +107,10 @@ pub fn write(value: i128, scale: u16, out: &mut Vec<u8>) {
     if value == NAN {
         return out.extend_from_slice(b"NaN");
     }
-    let mut buffer = itoa::Buffer::new();
+    let (mut narrow, mut wide) = (NumBuffer::new(), NumBuffer::new());
     let digits = match u64::try_from(value.unsigned_abs()) {
-        Ok(small) => buffer.format(small).as_bytes(),
-        Err(_) => buffer.format(value.unsigned_abs()).as_bytes(),
+        Ok(small) => small.format_into(&mut narrow).as_bytes(),
+        Err(_) => value.unsigned_abs().format_into(&mut wide).as_bytes(),
     };
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.into()));
     if value < 0 {

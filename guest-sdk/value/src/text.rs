@@ -10,6 +10,7 @@
 //! | date, datetime | `2030-06-01 12:00:00.5`, `0044-03-15 BC`, `infinity` |
 //! | instant | the same in UTC: `2030-06-01 12:00:00+00:00` |
 
+use std::fmt::NumBuffer;
 use std::io::Write;
 
 use crate::calendar::{self, Civil, DAY, INFINITY, NEG_INFINITY, SECOND};
@@ -39,7 +40,7 @@ pub fn write(ty: Type, cell: Cell<'_>, out: &mut Vec<u8>) {
         (Type::Bool, Cell::Int(value)) => out.extend_from_slice(if value == 0 { b"false" } else { b"true" }),
         (Type::Time { .. } | Type::Duration { .. }, Cell::Int(micros)) => write_clock(micros, out),
         (Type::Date | Type::DateTime { .. } | Type::Instant { .. }, Cell::Int(value)) => write_moment(ty, value, out),
-        (_, Cell::Int(value)) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+        (_, Cell::Int(value)) => out.extend_from_slice(value.format_into(&mut NumBuffer::new()).as_bytes()),
     }
 }
 
@@ -75,7 +76,7 @@ fn two_digits(value: u64) -> [u8; 2] {
 /// Writes `value` with at least two digits.
 fn write_padded(value: u64, out: &mut Vec<u8>) {
     if value >= 100 {
-        out.extend_from_slice(itoa::Buffer::new().format(value / 100).as_bytes());
+        out.extend_from_slice((value / 100).format_into(&mut NumBuffer::new()).as_bytes());
     }
     out.extend_from_slice(&two_digits(value));
 }
@@ -235,7 +236,7 @@ fn number(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<i64> {
 }
 
 fn parse_clock(text: &str) -> Option<i64> {
-    let (hours, rest) = text.strip_prefix('-').unwrap_or(text).split_once(':')?;
+    let (hours, rest) = text.trim_prefix('-').split_once(':')?;
     let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "00"));
     number(seconds.split('.').next()?, 2..=2).filter(|&whole| whole < 60)?;
     let micros = decimal::parse(seconds.as_bytes(), 6)? as i64;

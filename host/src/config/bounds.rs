@@ -12,6 +12,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_EXPANDED_BYTES: usize = 8 << 20;
 /// What a value costs besides its text.
 const VALUE_BYTES: usize = 4;
+/// So many brackets and aliases are read soon, however they are arranged.
+const MAX_UNCHECKED_SIGNS: usize = 1000;
 
 pub fn check(text: &str) -> Result<()> {
     let too_deep = || Error::usage(format!("values may be nested at most {MAX_DEPTH} deep"));
@@ -32,8 +34,9 @@ pub fn check(text: &str) -> Result<()> {
             Ok(Event::Alias(anchor)) => size += anchors.get(&anchor).unwrap_or(&(MAX_EXPANDED_BYTES + 1)),
             Ok(_) => {}
             Err(error) if error.info().contains("recursion limit") => return Err(too_deep()),
-            // serde_yaml words the other mistakes.
-            Err(_) => break,
+            // serde_yaml words the other mistakes, but overlooks some, and would then read on unchecked.
+            Err(_) if text.matches(['[', '{', '*']).count() <= MAX_UNCHECKED_SIGNS => break,
+            Err(error) => return Err(Error::usage(format!("line {}: {}", error.marker().line(), error.info()))),
         }
         if size > MAX_EXPANDED_BYTES {
             return Err(Error::usage("its aliases may expand a pipeline to at most 8 MiB"));

@@ -48,7 +48,7 @@ impl KeyPath {
 
 impl Origin {
     pub fn new(path: &Path, text: &str) -> Self {
-        Self { path: path.to_owned(), text: text.strip_prefix('\u{feff}').unwrap_or(text).to_owned() }
+        Self { path: path.to_owned(), text: text.trim_prefix('\u{feff}').to_owned() }
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -125,9 +125,10 @@ fn wrap(module: &[u8]) -> Result<Vec<u8>, String> {
             let mut resolve = wit_parser::Resolve::default();
             let package = resolve.push_str("guest.wit", WIT)?;
             let world = resolve.select_world(&[package], None)?;
-            wit_component::embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8)?;
+            wit_component::embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8, false)?;
         }
-        let encoder = ComponentEncoder::default().module(&module)?;
+        let mut encoder = ComponentEncoder::default();
+        encoder.module(&module)?;
         encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?.encode()
     })();
     wrapped.map_err(|error| format!("{error:#}"))

@@ -86,7 +86,7 @@ pub(super) async fn find_gaps(routes: &mut [Route], ends: &Ends, name: &str) -> 
         let state = &mut route.claim.state;
         state.copy.iter_mut().filter(|copy| gap(copy.follow.as_ref()).is_some()).for_each(|copy| copy.bounds = None);
         if let Some((follow, tracking)) = state.follow.as_mut().zip(route.tracking.as_mut())
-            && let Some(why) = gap(Some(&*follow).filter(|_| tracking.gap.is_none()))
+            && let Some(why) = gap(tracking.gap.is_none().then_some(&*follow))
         {
             (follow.lost, tracking.gap) = (Some(why.into()), Some(why.into()));
         }

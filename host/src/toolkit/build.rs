@@ -23,11 +23,11 @@ pub fn build(dir: &Path) -> Result<PathBuf> {
             let arguments = ["-d", "sdk/wit", "-w", "guest", "componentize", "rowferry_guest.exports", "-o", DRAFT];
             run(
                 tool(dir, "componentize-py", arguments).env("PYTHONDONTWRITEBYTECODE", "1"),
-                "pip install componentize-py",
+                "pip install componentize-py==0.26.0",
             )?;
         }
         Language::JavaScript => {
-            const NODE: &str = "install Node.js 20 or later, from nodejs.org";
+            const NODE: &str = "install Node.js 26 or later, from nodejs.org";
             if !dir.join("node_modules/.bin/jco").exists() {
                 run(&mut tool(dir, "npm", ["install", "--no-audit", "--no-fund"]), NODE)?;
             }
@@ -49,7 +49,7 @@ pub fn build(dir: &Path) -> Result<PathBuf> {
         Language::Go => {
             let mut go =
                 tool(dir, "go", ["build", "-buildmode=c-shared", "-buildvcs=false", "-ldflags=-s", "-o", DRAFT]);
-            run(go.envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]), "install Go 1.24 or later, from go.dev")?;
+            run(go.envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]), "install Go 1.27 or later, from go.dev")?;
         }
         Language::C => c(dir)?,
     }
@@ -69,7 +69,7 @@ fn tool<'a>(dir: &Path, program: impl AsRef<OsStr>, arguments: impl IntoIterator
 fn run(command: &mut Command, how_to_get: &str) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
     match command.output() {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy_owned(output.stdout)),
         Ok(output) => Err(Error::failed(format!("{name} failed ({}); its own words are above", output.status))),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             Err(Error::failed(format!("{name} is not installed, or not on PATH")).advise(how_to_get))
@@ -98,20 +98,22 @@ fn rust(dir: &Path) -> Result<()> {
 }
 
 fn c(dir: &Path) -> Result<()> {
-    const C: &str = "pip install ziglang, or on Debian: apt install clang lld wasi-libc libclang-rt-dev-wasm32";
+    const C: &str =
+        "pip install ziglang, or on Debian: apt install clang-22 lld-22 wasi-libc libclang-rt-22-dev-wasm32";
     let is_on_path = |name: &&str| {
         std::env::var_os("PATH")
             .is_some_and(|path| std::env::split_paths(&path).any(|folder| folder.join(name).is_file()))
     };
-    let mut compiler = match ["zig", "python-zig"].into_iter().find(is_on_path) {
-        Some(zig) => tool(dir, zig, ["cc"]),
-        None if Path::new("/usr/lib/wasm32-wasi").is_dir() => tool(dir, "clang", ["--sysroot=/usr"]),
-        None => return Err(Error::failed("no C compiler for WebAssembly is installed").advise(C)),
+    let mut compiler = match ["zig", "python-zig", "clang-22", "clang"].into_iter().find(is_on_path) {
+        Some(zig) if zig.ends_with("zig") => tool(dir, zig, ["cc"]),
+        Some(clang) if Path::new("/usr/lib/wasm32-wasi").is_dir() => tool(dir, clang, ["--sysroot=/usr"]),
+        _ => return Err(Error::failed("no C compiler for WebAssembly is installed").advise(C)),
     };
     let files = dir.read_dir().map_err(file_error(dir))?.flatten().map(|entry| Path::new(".").join(entry.file_name()));
     compiler.args([
         "--target=wasm32-wasi",
         "-mexec-model=reactor",
+        "-std=gnu23",
         "-O2",
         "-Wall",
         "-s",

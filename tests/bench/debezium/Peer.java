@@ -13,13 +13,13 @@ public class Peer {
   private static long read;
   private static long first;
 
-  public static void main(String[] arguments) throws Exception {
+  static void main(String[] arguments) throws Exception {
     Properties properties = new Properties();
     properties.load(new FileReader(arguments[0]));
     long wanted = Long.parseLong(arguments[1]);
     DebeziumEngine.create(Connect.class)
         .using(properties)
-        .using((succeeded, message, error) -> {
+        .using((_, message, _) -> {
           System.err.println(message);
           Runtime.getRuntime().halt(1);
         })

@@ -1,16 +1,12 @@
-import java.nio.file.Files;
-import java.nio.file.Path;
 import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.TableEnvironment;
 
 /** Runs a file of Flink SQL, one statement a line, in a local cluster. */
-public class Peer {
-  public static void main(String[] arguments) throws Exception {
-    TableEnvironment tables = TableEnvironment.create(EnvironmentSettings.inBatchMode());
-    tables.getConfig().set("parallelism.default", "2").set("pipeline.object-reuse", "true");
-    for (String statement : Files.readAllLines(Path.of(arguments[0]))) {
-      tables.executeSql(statement).await();
-    }
-    System.exit(0);
+void main(String[] arguments) throws Exception {
+  var tables = TableEnvironment.create(EnvironmentSettings.inBatchMode());
+  tables.getConfig().set("parallelism.default", "2").set("pipeline.object-reuse", "true");
+  for (var statement : Files.readAllLines(Path.of(arguments[0]))) {
+    tables.executeSql(statement).await();
   }
+  System.exit(0);
 }

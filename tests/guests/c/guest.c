@@ -24,27 +24,27 @@ const char *rf_declare(const rf_table *table) {
       echoed[echo_count] = rf_edit(name, kinds[echo_count]);
       free(name);
     }
-    return NULL;
+    return nullptr;
   }
   tags = rf_read("tags", RF_TEXT);
   rf_drop("tags");
   place = rf_fan_out("place", "int32", RF_INT);
   word = rf_add("word", "text", RF_TEXT);
   note = rf_add("note", "text", RF_TEXT);
-  return NULL;
+  return nullptr;
 }
 
-const char *rf_row(void) {
+const char *rf_row() {
   for (size_t each = 0; each < echo_count; each++) {
     int64_t whole;
     double real;
     if (kinds[each] == RF_INT && rf_get_int(echoed[each], &whole)) rf_set_int(echoed[each], whole);
     if (kinds[each] == RF_FLOAT && rf_get_float(echoed[each], &real)) rf_set_float(echoed[each], real);
   }
-  if (echo_count) return NULL;
+  if (echo_count) return nullptr;
   rf_skip();
   rf_text rest;
-  if (!rf_get_text(tags, &rest)) return NULL;
+  if (!rf_get_text(tags, &rest)) return nullptr;
   static const char *const operations[] = {"copy", "insert", "update", "delete"};
   for (int64_t number = 0; rest.length; number++) {
     const char *space = memchr(rest.data, ' ', rest.length);
@@ -54,13 +54,13 @@ const char *rf_row(void) {
     rf_set_text(word, tag);
     rf_shorten(note, (size_t)snprintf(rf_write(note, 80), 80, "%s %s", table_name, operations[rf_row_operation()]));
     rf_emit();
-    size_t used = tag.length + (space != NULL);
+    size_t used = tag.length + (space != nullptr);
     rest = (rf_text){rest.data + used, rest.length - used};
   }
-  return NULL;
+  return nullptr;
 }
 
 const char *rf_map_type(const rf_field *field, rf_text target_engine, rf_text proposal) {
   (void)target_engine, (void)proposal;
-  return rf_equals(field->name, "n") ? "bigint" : NULL;
+  return rf_equals(field->name, "n") ? "bigint" : nullptr;
 }

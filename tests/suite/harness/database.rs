@@ -66,7 +66,7 @@ impl Link {
         match self {
             Self::MySql(connection) => RUNTIME.block_on(async {
                 let (mut results, mut rows) = (connection.query_iter(sql).await?, Vec::new());
-                let text = |value: Option<Vec<u8>>| value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                let text = |value: Option<Vec<u8>>| value.map(String::from_utf8_lossy_owned);
                 while !results.is_empty() {
                     results
                         .for_each(|row| {

@@ -17,7 +17,7 @@ impl Dialect for MySql {
     fn literal(&self, ty: Type, cell: Cell<'_>) -> String {
         let mut sql = Vec::new();
         encode::write_literal(ty, cell, &mut sql);
-        String::from_utf8_lossy(&sql).into_owned()
+        String::from_utf8_lossy_owned(sql)
     }
 
     fn selected(&self, column: &Column) -> String {

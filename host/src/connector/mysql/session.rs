@@ -183,7 +183,7 @@ impl Session for MySqlSession {
 
     async fn query(&mut self, sql: &str) -> Result<Vec<TextRow>> {
         let text = |value: Value| match value {
-            Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
+            Value::Bytes(bytes) => Some(String::from_utf8_lossy_owned(bytes)),
             _ => None,
         };
         let mut results = self.connection.query_iter(sql).await.map_err(failure)?;

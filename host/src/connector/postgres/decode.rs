@@ -14,8 +14,7 @@ use crate::schema::{Layout, Type};
 
 pub fn push_message(message: &[u8], rows: &mut BatchBuilder) -> Result<()> {
     let malformed = || Error::failed("the server sent a malformed COPY row");
-    let (count, mut rest) =
-        message.strip_prefix(HEADER).unwrap_or(message).split_first_chunk().ok_or_else(malformed)?;
+    let (count, mut rest) = message.trim_prefix(HEADER).split_first_chunk().ok_or_else(malformed)?;
     if i16::from_be_bytes(*count) == -1 {
         return Ok(());
     }
@@ -76,7 +75,7 @@ fn push_field(ty: Type, field: &[u8], values: &mut ValuesBuilder) -> Option<()> 
         }
         Type::Char { .. } => values.push_bytes(unpadded(field)),
         // jsonb starts with its version, a byte that no JSON text starts with.
-        Type::Jsonb => values.push_bytes(field.strip_prefix(&[1]).unwrap_or(field)),
+        Type::Jsonb => values.push_bytes(field.trim_prefix(&[1])),
         Type::Text { .. } | Type::Json | Type::Binary { .. } | Type::Bytes { .. } | Type::Uuid | Type::Any => {
             values.push_bytes(field)
         }

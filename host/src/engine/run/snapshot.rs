@@ -101,7 +101,7 @@ impl SnapshotRun {
 
     /// What a worker may keep of the target's rows, to compare a reload with.
     pub fn sieve_bytes(&self) -> usize {
-        self.round.memory() / self.plan.limits.workers.get() / 4
+        self.round.memory() / self.plan.limits.workers / 4
     }
 
     /// Waits for a worker's place, and for its memory.

@@ -97,7 +97,7 @@ pub fn partitions(definition: &Definition, rows: &Batch) -> BTreeMap<String, UIn
             None => drop(found.insert(path.clone(), vec![row as u32])),
         }
     }
-    found.into_iter().map(|(path, rows)| (String::from_utf8_lossy(&path).into_owned(), rows.into())).collect()
+    found.into_iter().map(|(path, rows)| (String::from_utf8_lossy_owned(path), rows.into())).collect()
 }
 
 #[cfg(test)]

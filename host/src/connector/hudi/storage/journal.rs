@@ -61,7 +61,7 @@ fn path(number: u64) -> String {
 }
 
 fn number_of(name: &str) -> Option<u64> {
-    name.strip_prefix(OWN_FILES)?.strip_suffix(".json")?.parse().ok()
+    name.strip_circumfix(OWN_FILES, ".json")?.parse().ok()
 }
 
 impl Items {

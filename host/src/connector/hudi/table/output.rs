@@ -1,6 +1,7 @@
 //! New files under one instant.
 
 use std::collections::HashSet;
+use std::fmt::NumBuffer;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -63,7 +64,7 @@ impl Output {
         for number in first..first + rows.rows as u64 {
             numbers.push_with(|out| {
                 out.extend_from_slice(prefix.as_bytes());
-                out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+                out.extend_from_slice(number.format_into(&mut NumBuffer::new()).as_bytes());
             });
         }
         let numbers = numbers.finish(&mut |_| {});
