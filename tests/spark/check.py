@@ -86,6 +86,8 @@ def write_pipeline(file, source, target, **keys):
 
 def submit(folder, url, workers, pipeline):
     settings = ["ui.enabled=false", "executor.memory=512m", "eventLog.enabled=true", f"eventLog.dir={folder}"]
+    # One plain file, so that it can be searched for the secrets.
+    settings += ["eventLog.compress=false", "eventLog.rolling.enabled=false"]
     options = [word for setting in settings for word in ("--conf", f"spark.{setting}")]
     command = ["spark-submit", "--master", url, *options, folder.parent / "driver.py", pipeline]
     command += ["--rowferry", ROWFERRY, "--chunks-per-task", "2"]
