@@ -98,8 +98,9 @@ fn swap_under_a_stream(trial: &Trial, swaps: u32) {
 }
 
 #[test]
-fn a_hundred_swaps_under_a_stream_stamp_each_row_once_and_in_order() {
-    swap_under_a_stream(&Trial::new(Engine::MySql, Engine::Postgres), 100);
+fn swaps_under_a_stream_stamp_each_row_once_and_in_order() {
+    // Enough for each broken file to meet each way of saving.
+    swap_under_a_stream(&Trial::new(Engine::MySql, Engine::Postgres), 24);
 }
 
 #[test]
