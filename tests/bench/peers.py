@@ -116,7 +116,7 @@ def jdbc(database: Database) -> dict[str, object]:
     url = f"postgresql://{at.hostname}:{at.port}{at.path}?sslmode=disable&reWriteBatchedInserts=true"
     own: dict[str, object] = {"url": f"jdbc:{url}"}
     if database.engine == "mysql":
-        options = "permitMysqlScheme&rewriteBatchedStatements=true&allowPublicKeyRetrieval=true"
+        options = "permitMysqlScheme&sslMode=disable&rewriteBatchedStatements=true&allowPublicKeyRetrieval=true"
         own = {"url": f"jdbc:mysql://{at.hostname}:{at.port}{at.path}?{options}", "driver": "org.mariadb.jdbc.Driver"}
     return {"connector": "jdbc", "table-name": "t0", "username": at.username, "password": at.password or "-", **own}
 
