@@ -60,8 +60,9 @@ def duck(job: Job, statements: list[str]) -> list[str]:
 
 def in_target(job: Job, statements: list[str]) -> list[str]:
     """DuckDB's SQL that has the target run these itself."""
-    texts = ["; ".join(statements)] if job.target.engine == "postgres" and statements else statements
-    return [f"CALL {job.target.engine}_execute('target', $${text}$$)" for text in texts]
+    if job.target.engine == "postgres" and statements:
+        return [f"CALL postgres_execute('target', $${'; '.join(statements)}$$, prepare = false)"]
+    return [f"CALL mysql_execute('target', $${text}$$)" for text in statements]
 
 
 def duckdb(job: Job, columns: str = "*", settings: Sequence[str] = ()) -> list[str]:
